@@ -1,24 +1,10 @@
-// Replays a test's HTTP calls from tapstone's recordings, under vitest and node:test. docs/recordings.md is its manual.
+// Replays a test's HTTP calls from tapstone's recordings, under vitest, node:test and jest. docs/recordings.md is its manual.
 
 import { spawn } from "node:child_process";
 import { createRequire } from "node:module";
 import { join, relative, sep } from "node:path";
 import { createInterface } from "node:readline";
 
-/**
- * One request as the test made it, and the answer that it got.
- * @typedef {object} Call
- * @property {string} method
- * @property {string} path
- * @property {Record<string, unknown>} query
- * @property {any} request The body: JSON, a form or multipart as an object, and other text as a string.
- * @property {number} status
- * @property {string | null} model
- * @property {{ role: string, text: string }[]} messages
- * @property {string | null} text The answer, put together from its chunks.
- * @property {{ name: string, arguments: any }[]} tool_calls
- * @property {boolean} replayed
- */
 /** @typedef {{ name: string, place: [string, string], context: any }} Test */
 /** @typedef {(order: string, members?: object) => Promise<any>} Ask */
 /** @typedef {(hook: (context: any) => Promise<void>) => unknown} AddHook */
@@ -36,7 +22,7 @@ const OUTER = "NODE_TAPSTONE_OUTER";
 export async function useRecordings(folder, runner) {
   if (!(SERVER in process)) {
     setVariables(JSON.parse(process.env[OUTER] ?? "{}"));
-    // Under `tapstone run`, that one records or replays.
+    // A `tapstone run` that uses a ledger does not hand over.
     if (process.env.NODE_TAPSTONE_PROXY) {
       return;
     }
@@ -46,6 +32,9 @@ export async function useRecordings(folder, runner) {
   /** The test that is running, after those that it is a subtest of. @type {Test[]} */
   const running = [];
   const identify = identifier();
+  /** Whether every test so far has passed. It is undefined before the first. @type {boolean | undefined} */
+  let haveAllPassed;
+  let hasListedTests = false;
 
   /** A miss fails the test even if the application swallowed the error. @param {boolean} passed @param {boolean} mayHaveSkipped */
   async function finish(passed, mayHaveSkipped) {
@@ -74,6 +63,12 @@ export async function useRecordings(folder, runner) {
       throw new Error(`tapstone cannot tell this test's calls from those of "${outer.name}"; run them one at a time`);
     }
     running.push(test);
+    if (!hasListedTests) {
+      hasListedTests = true;
+      // node:test finds a test only as it runs it.
+      const names = context.task && testsIn(context.task.file);
+      await ask("tests", { project: process.cwd(), tests: names ? { [test.place[0]]: numbered(names) } : {} });
+    }
     await ask("enter", { test: test.place });
   });
 
@@ -83,6 +78,7 @@ export async function useRecordings(folder, runner) {
       await finish(false, true);
     }
     if (running.includes(test)) {
+      haveAllPassed = (haveAllPassed ?? true) && (hasPassed(context) || Boolean(context.task?.result?.pending));
       await finish(hasPassed(context), !context.task);
     }
   });
@@ -91,7 +87,7 @@ export async function useRecordings(folder, runner) {
   afterAll?.(async () => {
     await finishSkipped();
     // Another file may use what this one did not, so nothing that tests share is called unused.
-    const report = await ask("finish", { passed: true });
+    const report = await ask("finish", { passed: haveAllPassed === true });
     await sumUp(ask, report, false);
     if (report.problems.length > 0) {
       throw new Error(report.problems.join("\n\n"));
@@ -99,44 +95,78 @@ export async function useRecordings(folder, runner) {
   });
 }
 
-/** The running test's calls so far. @returns {Promise<Call[]>} */
+/** @type {typeof import("./types.js").calls} */
 export async function calls() {
   return (await server())("calls");
+}
+
+const FILLER = "This answer is scripted, and no model wrote it.";
+
+/** @type {import("./types.js").Script} */
+export const script = {
+  fail: (status, { retryAfter, message, ...options } = {}) =>
+    addStep({ status, retry_after: retryAfter, text: message }, options),
+  answer: (text, options) => addStep({ text }, options),
+  callTool: (name, input = {}, { text, ...options } = {}) =>
+    addStep({ tool_calls: [{ name, arguments: input }], text }, options),
+  delay: (seconds, text = FILLER, options = {}) => addStep({ delay: seconds, text }, options),
+  cut: (after, text = FILLER, options = {}) => addStep({ cut_after: after, text }, options),
+};
+
+/** In JSON, `Infinity` becomes null, which stands for all the rest. @param {object} step @param {object} [options] */
+async function addStep(step, options) {
+  const problem = await (await server())("script", { step: { times: 1, ...step, ...options } });
+  if (problem) {
+    throw new Error(`tapstone cannot script this: ${problem}`);
+  }
 }
 
 /** @returns {Promise<Ask>} */
 function server() {
   if (!(SERVER in process)) {
-    throw new Error("tapstone's recordings are off; call useRecordings in a set-up file, and not under `tapstone run`");
+    throw new Error(
+      "tapstone's recordings are off; call useRecordings in a set-up file, and not while `tapstone run` uses a ledger",
+    );
   }
   return /** @type {Promise<Ask>} */ (Reflect.get(process, SERVER));
 }
 
-/** Tests with one name are numbered, so that each has a folder. A retry is the same test. @returns {(context: any) => Test} */
+/** Tests with one name are numbered, so that each has a folder. @param {string[]} names */
+function numbered(names) {
+  const counts = new Map();
+  return names.map((name) => withNumber(name, counts));
+}
+
+/** @param {string} name @param {Map<string, number>} counts */
+function withNumber(name, counts) {
+  const count = (counts.get(name) ?? 0) + 1;
+  counts.set(name, count);
+  return count === 1 ? name : `${name} (${count})`;
+}
+
+/** A retry is the same test. @returns {(context: any) => Test} */
 function identifier() {
   const known = new WeakMap();
   const counts = new Map();
   return (context) => {
     const key = context.task ?? context;
     if (!known.has(key)) {
-      const [file, name] = describe(context);
-      const count = (counts.get(name) ?? 0) + 1;
-      counts.set(name, count);
-      known.set(key, { name, place: [file, count === 1 ? name : `${name} (${count})`], context });
+      const name = context.task ? fullName(context.task) : (context.fullName ?? context.name);
+      const file = relative(process.cwd(), context.task?.file.filepath ?? process.argv[1]).replaceAll(sep, "/");
+      known.set(key, { name, place: [file, withNumber(name, counts)], context });
     }
     return known.get(key);
   };
 }
 
-/** A test's file and its full name. @param {any} context @returns {[string, string]} */
-function describe(context) {
-  const names = [];
-  for (let task = context.task; task && !task.filepath; task = task.suite) {
-    names.unshift(task.name);
-  }
-  const path = context.task?.file.filepath ?? process.argv[1];
-  const name = context.task ? names.join(" > ") : (context.fullName ?? context.name);
-  return [relative(process.cwd(), path).replaceAll(sep, "/"), name];
+/** @param {any} task @returns {string} */
+function fullName(task) {
+  return task.suite && !task.suite.filepath ? `${fullName(task.suite)} > ${task.name}` : task.name;
+}
+
+/** The names of all the tests in a file or suite, also of those that will not run. @param {any} suite @returns {string[]} */
+function testsIn(suite) {
+  return suite.tasks.flatMap((/** @type {any} */ task) => (task.tasks ? testsIn(task) : [fullName(task)]));
 }
 
 /** @param {any} context */
@@ -152,7 +182,8 @@ async function sumUp(ask, report, knowsUnused) {
   if (drops) {
     await ask("drop", { files: unused });
   }
-  const lists = { "warning:": report.warnings, recorded: report.recorded, [drops ? "dropped" : "unused"]: unused };
+  const { warnings, moved, recorded } = report;
+  const lists = { "warning:": warnings, moved, recorded, [drops ? "dropped" : "unused"]: unused };
   for (const [what, items] of Object.entries(lists)) {
     for (const item of items) {
       process.stderr.write(`tapstone: ${what} ${item}\n`);
@@ -185,8 +216,11 @@ function findProgram() {
 
 /** Starts `tapstone fixture`, which stops when this process does. @param {string} folder @returns {Promise<Ask>} */
 async function start(folder) {
-  const { TAPSTONE_BINARY, TAPSTONE_RECORD } = process.env;
-  const flags = TAPSTONE_RECORD ? ["--record", TAPSTONE_RECORD] : [];
+  const { TAPSTONE_BINARY, TAPSTONE_RECORD, TAPSTONE_TIMING } = process.env;
+  const flags = [
+    TAPSTONE_RECORD ? ["--record", TAPSTONE_RECORD] : [],
+    TAPSTONE_TIMING ? ["--timing", TAPSTONE_TIMING] : [],
+  ].flat();
   const child = spawn(TAPSTONE_BINARY || findProgram(), ["fixture", ...flags, "--", folder], { detached: true });
   const handles = /** @type {import("net").Socket[]} */ (
     /** @type {unknown} */ ([child, child.stdin, child.stdout, child.stderr])
@@ -218,7 +252,10 @@ async function start(folder) {
     return JSON.parse(line.value);
   }
 
-  const { environment, preload } = await read();
+  const { environment, preload, drops_unused } = await read();
+  if (drops_unused) {
+    process.env.TAPSTONE_DROP_UNUSED = "1";
+  }
   const outer = Object.keys(environment).map((name) => [name, process.env[name] ?? null]);
   setVariables({ ...environment, [OUTER]: JSON.stringify(Object.fromEntries(outer)) });
   if (!preload) {

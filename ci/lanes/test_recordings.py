@@ -10,7 +10,7 @@ import threading
 import time
 
 import pytest
-from harness import CI, TOOLS, install_plugin
+from harness import CI, TOOLS, install_plugin, installed
 
 APP = """
 import anthropic, ollama, openai
@@ -65,7 +65,7 @@ import assert from "node:assert";
 import { Ollama } from "ollama";
 import OpenAI from "openai";
 import { describe, test } from "RUNNER";
-import { calls } from "./recordings.mjs";
+import { calls } from "tapstone";
 
 const messages = [{ role: "user", content: "Name a tree." }];
 
@@ -126,6 +126,32 @@ class Project:
 
     def pytest(self, *words, **options):
         return self.run(TOOLS / "recordings/bin/pytest", "-q", *words, **options)
+
+    def install_npm_package(self):
+        """Lays out the package as `ci/npm` does, beside the runners and SDKs."""
+        self.run("node", CI.parent / "packaging/npm/stage.cjs", self.home.binary, self.home.path / "stage")
+        shutil.copytree(self.home.path / "stage/main", self.path / "node_modules/tapstone")
+        for package in (TOOLS / "vitest/node_modules").iterdir():
+            (self.path / "node_modules" / package.name).symlink_to(package)
+
+    def javascript(self, runner, suite):
+        """Sets a runner up as the manual says, and returns the command that runs `suite`."""
+        self.install_npm_package()
+        node = TOOLS / "node26/bin/node" if runner == "node26" else "node"
+        if runner == "jest":
+            suite = re.sub('import (.*) from "tapstone";', r"const \1 = tapstone;", suite)
+            suite = re.sub('import .* from "RUNNER";', "", suite)
+            self.write("app.test.js", re.sub('import (.*) from (".*");', r"const \1 = require(\2);", suite))
+            self.write("jest.config.js", from_manual("// jest.config.js"))
+            return [node, "node_modules/jest/bin/jest.js", "--testTimeout=60000", "--transform={}"]
+        module = "vitest" if runner == "vitest" else "node:test"
+        self.write("setup.mjs", from_manual("// setup.mjs").replace('"vitest"', f'"{module}"'))
+        self.write("app.test.mjs", suite.replace("RUNNER", module))
+        settings = '{ test: { setupFiles: ["./setup.mjs"], testTimeout: 60000 }, cacheDir: ".cache" }'
+        self.write("vitest.config.mjs", f"export default {settings};")
+        if runner == "vitest":
+            return [node, "node_modules/vitest/vitest.mjs", "run"]
+        return [node, "--import", "./setup.mjs", "--test"]
 
     def git(self, *words):
         return self.run(*GIT, *words)
@@ -207,17 +233,11 @@ def test_a_teams_week(tapstone, ollama, plugin):
     assert "3 failed, 2 passed" in said and "max_tokens: was 8, now 0" in said
 
 
-@pytest.mark.parametrize("runner", ["vitest", "node20", "node26"])
+@pytest.mark.parametrize("runner", ["vitest", "jest", "node20", "node26"])
 def test_javascript_runners_record_replay_and_fail_for_a_miss(tapstone, ollama, plugin, runner):
     app = Project(tapstone, plugin, ollama.url)
-    (app.path / "node_modules").symlink_to(TOOLS / "vitest/node_modules")
-    shutil.copy(CI.parent / "javascript/recordings.mjs", app.path)
-    module = "vitest" if runner == "vitest" else "node:test"
-    app.write("setup.mjs", from_manual("// setup.mjs").replace('"vitest"', f'"{module}"'))
-    app.write("app.test.mjs", SCRIPT.replace("RUNNER", module))
-    app.write("vitest.config.mjs", 'export default { test: { setupFiles: ["./setup.mjs"] }, cacheDir: ".cache" };')
-    node = TOOLS / "node26/bin/node" if runner == "node26" else "node"
-    words = ["node_modules/vitest/vitest.mjs", "run"] if runner == "vitest" else ["--import", "./setup.mjs", "--test"]
+    node, *words = app.javascript(runner, SCRIPT)
+    (suite,) = [path.name for path in app.path.glob("app.test.*")]
 
     assert app.run(node, *words).count("tapstone: recorded") == 2
     streams, swallows = sorted(app.recordings(), reverse=True)
@@ -225,11 +245,21 @@ def test_javascript_runners_record_replay_and_fail_for_a_miss(tapstone, ollama, 
     assert swallows == "tests/recordings/app.test/swallows-errors"
     assert "tapstone:" not in app.run(node, *words, live=False)
 
-    app.change("app.test.mjs", "max_tokens: 4", "max_tokens: 5")
+    under_run = app.run(tapstone.binary, "run", "--recordings", "tests/recordings", "--", node, *words, live=False)
+    assert "tapstone:" not in under_run
+
+    if not runner.startswith("node"):
+        app.change(suite, "swallows errors", "hides errors")
+        assert (
+            "tapstone: moved" in app.run(node, *words) and "tests/recordings/app.test/hides-errors" in app.recordings()
+        )
+
+    app.change(suite, "max_tokens: 4", "max_tokens: 5")
     said = app.run(node, *words, live=False, code=1, TAPSTONE_DROP_UNUSED=1)
-    assert "max_tokens: was 4, now 5" in said and re.search(r"1 failed \| 1 passed|pass 1\n. fail 1", said)
+    assert "max_tokens: was 4, now 5" in said and re.search(r"1 failed( \||,) 1 passed|pass 1\n. fail 1", said)
     said = app.run(node, *words, TAPSTONE_DROP_UNUSED=1)
-    assert said.count("tapstone: recorded") == said.count("tapstone: dropped") == 1 and len(app.recordings()) == 2
+    assert said.count("tapstone: recorded") == len(re.findall("tapstone: (dropped|moved)", said)) == 1
+    assert len(app.recordings()) == 2
 
 
 class Counting(http.server.BaseHTTPRequestHandler):
@@ -343,7 +373,7 @@ def test_innocent():
 
 
 def test_node_tests_use_https_and_each_keeps_its_own_folder(counting):
-    shutil.copy(CI.parent / "javascript/recordings.mjs", counting.path)
+    counting.install_npm_package()
     counting.write("setup.mjs", from_manual("// setup.mjs").replace('"vitest"', '"node:test"'))
     call = f"""fetch("{counting.url}/api/generate", {{ method: "POST", body: '{{"model": "m"}}' }})"""
     suite = f"""
@@ -362,3 +392,150 @@ test("outer", async (t) => {{
         for skip in ["", "1"]:
             counting.run(node, "--import", "./setup.mjs", "--test", SKIP=skip, TAPSTONE_DROP_UNUSED=1)
             assert counting.server.count == len(set(counting.recordings())) == 5
+
+
+TWINS = """
+import pytest
+from client import ask
+
+def test_first(tapstone_calls):
+    assert ask("same") == "1" == tapstone_calls[0].text
+
+class TestMore:
+    def test_second(self):
+        assert ask("same") == "2"
+"""
+
+
+def test_a_plugins_suite_gives_the_same_results_under_run(counting):
+    counting.write("test_twins.py", TWINS)
+    run = [counting.home.binary, "run", "--recordings", "rec"]
+    command = ["--", TOOLS / "recordings/bin/pytest", "-q"]
+    assert "2 failed" in counting.run(*run, "--record", "none", *command, code=1) and counting.server.count == 0
+    assert "2 recorded" in counting.run(*run, *command)
+    recorded = counting.recordings()
+    assert "2 passed" in counting.pytest(live=False)
+    for more in [[], ["-n2"], ["-k", "second"]]:
+        said = counting.run(*run, "--drop-unused", *command, *more, live=False)
+        assert "0 missed, 0 dropped" in said and "warning" not in said and counting.recordings() == recorded
+
+
+def test_a_renamed_test_takes_its_files_along_and_a_new_one_takes_none(counting):
+    counting.write("test_twins.py", TWINS)
+    counting.pytest()
+    counting.change("test_twins.py", "test_first", "test_early")
+    said = counting.pytest("--tapstone-drop-unused", live=False)
+    assert "2 passed" in said and "a test that is gone" in said and "rec/test_twins/test_first" in counting.recordings()
+    assert "moved rec/test_twins/test_first/" in counting.pytest("test_twins.py::test_early")
+    (counting.path / "test_twins.py").rename(counting.path / "test_pair.py")
+    assert counting.pytest().count("moved") == 2 and counting.server.count == 2
+    assert all(folder.startswith("rec/test_pair/") for folder in counting.recordings())
+
+    counting.write(
+        "test_pair.py", f'{TWINS.replace("test_first", "test_early")}\ndef test_new():\n    assert ask("same") == "3"\n'
+    )
+    assert "1 recorded" in counting.pytest("test_pair.py::test_new")
+    assert "3 passed" in counting.pytest(live=False)
+
+
+def test_timing_comes_from_a_flag_a_variable_or_the_folder(counting):
+    suite = 'import time\nfrom client import ask\ndef test_slow():\n    began = time.monotonic()\n    ask("a")\n'
+    counting.write("test_slow.py", suite)
+    counting.pytest()
+    (file,) = counting.path.rglob("*.http.toml")
+    file.write_text(re.sub(r"after-ms = \d+", "after-ms = 1500", file.read_text()))
+    counting.write("test_slow.py", suite + "    assert time.monotonic() - began > 1.4\n")
+    counting.pytest("--tapstone-timing=recorded", live=False)
+    counting.pytest(live=False, TAPSTONE_TIMING="recorded")
+    counting.write("rec/settings.toml", 'timing = "recorded"')
+    counting.pytest(live=False)
+
+
+def test_python_sdks_accept_what_is_scripted(tapstone, plugin):
+    app = Project(tapstone, plugin, None)
+    app.write("pytest.ini", "[pytest]\ntapstone_recordings = rec\n")
+    app.write("test_sdks.py", (CI / "lanes/programs/scripted/test_sdks.py").read_text())
+    app.write("test_manual.py", f"from app import summarise\n{from_manual('def test_it_retries')}")
+    client = 'openai.OpenAI(api_key="none").responses'
+    app.write("app.py", f'import openai\nsummarise = lambda text: {client}.create(model="m", input=text).output_text')
+    assert "21 passed" in app.pytest(live=False) and not app.recordings()
+    app.write("test_unused.py", "def test_it(tapstone_script):\n    tapstone_script.fail(500)\n")
+    assert "status 500 was used 0 of 1 times" in app.pytest("test_unused.py", live=False, code=1)
+
+
+@pytest.mark.parametrize("runner", ["vitest", "jest"])
+def test_node_sdks_accept_what_is_scripted(tapstone, plugin, runner):
+    app = Project(tapstone, plugin, None)
+    command = app.javascript(runner, (CI / "lanes/programs/scripted/sdks.mjs").read_text().replace("vitest", "RUNNER"))
+    assert "12 passed" in app.run(*command, live=False) and not app.recordings()
+
+
+def test_the_npm_packages_types_fit_the_manual(tapstone, plugin):
+    app = Project(tapstone, plugin, None)
+    app.install_npm_package()
+    wrong = '// @ts-expect-error\nawait script.fail("429");\n'
+    app.write("a.mts", from_manual("// setup.mjs") + from_manual("import { calls") + wrong)
+    app.write("app.mjs", "export const summarise = async (text) => text;")
+    flags = "--noEmit --strict --skipLibCheck --allowJs --module nodenext --target es2023".split()
+    app.run(installed("javascript") / "node_modules/.bin/tsc", *flags, "a.mts")
+
+
+VCR_SUITE = """
+import openai, pytest
+
+pytestmark = pytest.mark.vcr
+
+def ask(prompt, **more):
+    messages = [{"role": "user", "content": prompt}]
+    return openai.OpenAI(api_key="sk-planted").chat.completions.create(model="smol", messages=messages, max_tokens=5, **more)
+
+@pytest.mark.parametrize("thing", ["fish", "a/b: c?"])
+def test_stream(thing):
+    assert "".join(part.choices[0].delta.content or "" for part in ask(thing, stream=True) if part.choices)
+
+class TestWhole:
+    def test_twice(self):
+        assert ask("Hi").id != ask("Hi", temperature=1).id
+
+def test_error():
+    with pytest.raises(openai.NotFoundError):
+        openai.OpenAI(api_key="none").embeddings.create(model="absent", input="a")
+"""
+
+
+@pytest.mark.parametrize("serializer", ["yaml", "json"])
+def test_a_suite_of_pytest_recording_is_imported_and_passes_unchanged(tapstone, ollama, plugin, serializer):
+    app = Project(tapstone, plugin, ollama.url)
+    app.write("tests/test_app.py", VCR_SUITE)
+    config = (
+        f"import pytest\n@pytest.fixture(scope='module')\ndef vcr_config():\n    return dict(serializer='{serializer}')"
+    )
+    app.write("tests/conftest.py", config)
+    assert "4 passed" in app.run(installed("vcr") / "bin/pytest", "--record-mode=once")
+    for cassette in (app.path / "tests/cassettes").glob("*/test_stream*"):
+        cassette.write_bytes(b"\xef\xbb\xbf" + cassette.read_bytes().replace(b"\n", b"\r\n"))
+
+    assert "wrote 5 recordings" in app.run(tapstone.binary, "import", "tests/cassettes", "--to", "tests/recordings")
+    assert "tests/recordings/tests/test_app/test_error" in app.recordings()
+    assert not any("planted" in path.read_text() for path in app.path.rglob("*.http.toml"))
+    shutil.rmtree(app.path / "tests/cassettes")
+    app.write("pyproject.toml", from_manual("[tool.pytest"))
+    said = app.pytest("--strict-markers", live=False, OPENAI_BASE_URL=f"{ollama.url}/v1")
+    assert "4 passed" in said and "replayed 5 answers; 0 recorded, 0 missed, 0 unused" in said
+
+
+def test_a_har_saved_by_chromium_is_imported_and_replays(tapstone, ollama, plugin):
+    app = Project(tapstone, plugin, ollama.url)
+    request = json.dumps({"model": "smol", "prompt": "Name a café.", "options": {"num_predict": 6}})
+    program = CI / "lanes/programs/save_har.py"
+    answer = tapstone.run(
+        installed("browser") / "bin/python", program, ollama.url, request, app.path / "page.har"
+    ).stdout
+    saved = (app.path / "page.har").read_bytes()
+    assert json.loads(saved)["log"]["creator"]["name"] == "WebInspector"
+    (app.path / "notepad.har").write_bytes(b"\xef\xbb\xbf" + saved.replace(b"\n", b"\r\n"))
+    for name in ["page", "notepad"]:
+        app.run(tapstone.binary, "import", f"{name}.har", "--to", name)
+        ask = ["curl", "-sS", f"{ollama.url}/api/generate", "-d", request]
+        assert app.run(tapstone.binary, "run", "--recordings", name, "--", *ask, live=False).startswith(answer)
+    assert answer.count("\n") > 2

@@ -73,6 +73,9 @@ pub enum Command {
     /// Serve the recorded answers, with no model present
     #[command(after_help = "Example:\n  tapstone replay tests/recordings")]
     Replay(testing::replay::Args),
+    /// Turn vcrpy cassettes and HAR files into recordings
+    #[command(after_help = "Example:\n  tapstone import tests/cassettes --to tests/recordings")]
+    Import(testing::import::Args),
     /// Send recorded model calls again, as a new session
     #[command(after_help = "Example:\n  tapstone resend --session before --model qwen3 --as after")]
     Resend(Box<testing::resend::Args>),

@@ -14,7 +14,7 @@ use crate::{
 const GROUPS: [(&str, &[&str]); 7] = [
     ("Start here", &["serve", "run", "log", "show", "verify"]),
     ("Look around", &["conversations", "ui", "tui", "search", "stats", "diff", "cat", "sessions", "history"]),
-    ("Test", &["check", "replay", "resend"]),
+    ("Test", &["check", "replay", "import", "resend"]),
     ("Hand evidence over", &["head", "export", "sign", "anchor", "redact", "transfer", "record", "finalize"]),
     ("Keep the ledger", &["erase", "prune", "compact", "push", "pull"]),
     ("Agents and provtrail", &["add", "sources", "hook", "mcp"]),

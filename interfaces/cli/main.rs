@@ -35,7 +35,7 @@ use std::process::ExitCode;
 use clap::FromArgMatches;
 use tapstone_adapters::secrets::Scanner;
 use tapstone_config::{Settings, Sources};
-use tapstone_supervisor::{console, ollama, platform, serve};
+use tapstone_supervisor::{console, ollama, platform, replay::Handover, serve};
 
 use crate::{
     args::{Cli, Command},
@@ -67,6 +67,19 @@ fn load_settings(sources: &Sources) -> exit::Result<Settings> {
         muted.map_err(|fix| exit::Usage(format!("--mute: {}", fix.replace("any, or ", ""))))?,
     );
     Ok(settings)
+}
+
+/// Serves a test runner. If `tapstone run --recordings` started that runner, the flags of that command apply.
+fn fixture(sources: &Sources, mut args: testing::fixture::Args) -> exit::Result {
+    let Some(handover) = Handover::accept(sources, &mut args.recordings)? else {
+        return testing::fixture::main(&load_settings(sources)?, sources, &args, None);
+    };
+    let matches = help::command().try_get_matches_from(&handover.arguments)?;
+    let sources = Sources::with_flags(setting_flags::given(&matches));
+    let Command::Run(outer) = Cli::from_arg_matches(&matches)?.command else {
+        return exit::usage("only `run` hands over");
+    };
+    testing::fixture::main(&load_settings(&sources)?, &sources, &args, Some(&outer))
 }
 
 fn dispatch(cli: Cli, sources: Sources) -> exit::Result {
@@ -116,7 +129,8 @@ fn dispatch(cli: Cli, sources: Sources) -> exit::Result {
         Command::Check(args) => testing::check::main(&settings()?, &args),
         Command::Replay(args) => testing::replay::main(&settings()?, &args),
         Command::Resend(args) => testing::resend::main(settings()?, &sources, &args),
-        Command::Fixture(args) => testing::fixture::main(&settings()?, &sources, &args),
+        Command::Import(args) => testing::import::main(&settings()?, &sources, &args),
+        Command::Fixture(args) => fixture(&sources, args),
 
         Command::Head(args) => share::head::main(&settings()?, &args),
         Command::Export(args) => share::export::main(&settings()?, &args),

@@ -2,7 +2,6 @@
 
 use std::{ffi::OsString, path::PathBuf};
 
-use tapstone_adapters::secrets::Scanner;
 use tapstone_analysis::Filter;
 use tapstone_config::{Settings, Sources};
 use tapstone_relay::NoProxy;
@@ -39,20 +38,29 @@ pub struct Args {
     record: Option<RecordMode>,
     /// After a successful run, delete the files of --recordings that it did not use
     #[arg(long)]
-    drop_unused: bool,
+    pub drop_unused: bool,
     #[command(flatten)]
     secrets: SecretFlags,
     /// In a replay, let requests to this host through, except model calls. Written as in no_proxy
     #[arg(long, value_name = "HOST", value_delimiter = ',', value_parser = parse_host)]
-    pass: Vec<String>,
+    pub pass: Vec<String>,
     /// Set OPENAI_BASE_URL and ANTHROPIC_BASE_URL to tapstone even if they are unset, for clients that ignore proxies
     #[arg(long)]
-    set_base_urls: bool,
+    pub set_base_urls: bool,
     /// The command and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
     command: Vec<OsString>,
     #[command(flatten)]
     matching: Matching,
+}
+
+impl Args {
+    /// Returns what the flags ask of a folder of recordings.
+    pub fn folder_setup(&self, settings: &Settings, sources: &Sources) -> Result<Setup> {
+        let default = if self.replay.is_some() { Record::None } else { default_record(sources) };
+        let scanner = self.secrets.scanner("", true)?.unwrap_or_default();
+        Ok(Setup { record: self.record.map_or(default, Into::into), scanner, ..self.matching.setup(settings) })
+    }
 }
 
 /// Reads a value of `--pass`.
@@ -64,22 +72,22 @@ fn parse_host(text: &str) -> std::result::Result<String, &'static str> {
 }
 
 pub fn main(settings: Settings, sources: &Sources, args: &Args) -> Result {
-    let scanner = args.secrets.scanner("", true)?.unwrap_or_default();
     if args.recordings.is_none() && (args.record.is_some() || args.drop_unused) {
         return usage("--record and --drop-unused are for a folder of recordings; add --recordings DIR");
     }
     let options = run::Options { command: &args.command, is_verbose: args.verbose, sets_base_urls: args.set_base_urls };
-    if let Some(library) = open_library(&settings, sources, args, &scanner)? {
+    if let Some(library) = open_library(&settings, sources, args)? {
         return Ok(run::replay(&settings, sources, &options, library, &args.pass, args.drop_unused)?);
     }
     if args.matching != Matching::default() || !args.pass.is_empty() {
         return usage("--pass, --ignore, --timing and --once are for a replay; add --replay DIR or --recordings DIR");
     }
+    let scanner = args.secrets.scanner("", true)?.unwrap_or_default();
     Ok(run::record(settings, sources, &options, args.capture_stdio, scanner, ui::start_beside_recorder)?)
 }
 
 /// Opens the recorded answers to replay, or returns `None` if the command is to be recorded into a ledger.
-fn open_library(settings: &Settings, sources: &Sources, args: &Args, scanner: &Scanner) -> Result<Option<Library>> {
+fn open_library(settings: &Settings, sources: &Sources, args: &Args) -> Result<Option<Library>> {
     if let Some(path) = &args.replay {
         let filter = Filter::parse(settings.session.as_deref().map(|name| ("session", name)))?;
         return Ok(Some(Library::open(path, Setup { filter, ..args.matching.setup(settings) })?));
@@ -90,11 +98,10 @@ fn open_library(settings: &Settings, sources: &Sources, args: &Args, scanner: &S
     {
         return usage(format!("--{} is for a ledger, and --recordings writes none", name.replace('_', "-")));
     }
-    let mut setup = args.matching.setup(settings);
-    setup.record = args.record.map_or_else(|| default_record(sources), Into::into);
+    let setup = args.folder_setup(settings, sources)?;
     if setup.record != Record::None && settings.retention.iter().any(|rule| !rule.keeps_content) {
         console::warn("the retention rules are for a ledger; recordings hold whole bodies");
     }
-    setup.scanner = scanner.clone();
+
     Ok(Some(Folder::open(root, setup)?.into()))
 }

@@ -47,8 +47,17 @@ const main = {
   name: "tapstone",
   description: "A flight recorder for Ollama and other HTTP traffic",
   bin: { tapstone: "bin/tapstone.cjs" },
+  types: "./types.d.ts",
+  exports: {
+    ".": { types: "./types.d.ts", default: "./recordings.mjs" },
+    "./jest-environment": "./jest-environment.mjs",
+    "./package.json": "./package.json",
+  },
   engines: { node: ">=18" },
   optionalDependencies: Object.fromEntries(PLATFORMS.map((each) => [`@tapstone/${each}`, version])),
 };
 stage("main", main, path.join(__dirname, "tapstone.cjs"), "tapstone.cjs");
 fs.copyFileSync(path.join(ROOT, "README.md"), path.join(folder, "main/README.md"));
+for (const name of ["recordings.mjs", "jest-environment.mjs", "types.d.ts"]) {
+  fs.copyFileSync(path.join(ROOT, "javascript", name), path.join(folder, "main", name));
+}

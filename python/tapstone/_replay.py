@@ -22,18 +22,19 @@ TURNS = "PYTEST_TAPSTONE_TURNS"
 class Replay:
     """One for each process, so each xdist worker has a tapstone of its own."""
 
-    def __init__(self, config: pytest.Config, folder: str, mode: str | None) -> None:
+    def __init__(self, config: pytest.Config, folder: str, flags: list[str]) -> None:
         self.config = config
         self.project = config.inipath.parent if config.inipath else config.rootpath
-        flags = ["--record", mode] if mode else []
         if "PYTEST_XDIST_WORKER" in os.environ and TURNS in os.environ:
             flags += ["--turns", os.environ[TURNS]]
         self.server = Server(Path(folder), flags, self.project)
         config.add_cleanup(self.server.stop)
         self.tally = Tally()
         self.summary: list[str] = []
-        #: The names of all the tests that were collected, by their file.
+        #: The names of the tests in each file, also of those that were not asked for.
         self.collected: dict[str, list[str]] = {}
+        #: The classes that pytest has not looked into, since none of their tests was asked for.
+        self.unopened: set[pytest.Collector] = set()
         self.test: tuple[str, str] | None = None
         self.has_passed = False
         #: The fixtures of a wider scope that are being set up or torn down.
@@ -48,15 +49,23 @@ class Replay:
     def enter(self) -> None:
         self.ask("enter", test=None if self.sharing else self.test)
 
-    def name(self, item: pytest.Item) -> tuple[str, str]:
+    def name(self, item: pytest.Item | pytest.Class) -> tuple[str, str]:
         """It comes from the nodes and not from their id, which xdist adds to and which depends on the root folder."""
         file = Path(os.path.relpath(item.path, self.project)).as_posix()
-        classes = [node.name for node in item.listchain() if isinstance(node, pytest.Class)]
+        classes = [node.name for node in item.listchain()[:-1] if isinstance(node, pytest.Class)]
         return file, "::".join([*classes, item.name])
 
-    def pytest_itemcollected(self, item: pytest.Item) -> None:
-        file, test = self.name(item)
-        self.collected.setdefault(file, []).append(test)
+    @pytest.hookimpl(hookwrapper=True, trylast=True)
+    def pytest_make_collect_report(self, collector: pytest.Collector) -> Generator[None, Any, None]:
+        report = (yield).get_result()
+        if report.passed:
+            self.unopened.discard(collector)
+        for node in report.result:
+            if isinstance(node, pytest.Item):
+                file, test = self.name(node)
+                self.collected.setdefault(file, []).append(test)
+            else:
+                self.unopened.add(node)
 
     def pytest_deselected(self, items: Sequence[pytest.Item]) -> None:
         self.tally.left_out += len(items)
@@ -66,6 +75,10 @@ class Replay:
 
     def pytest_collection_finish(self) -> None:
         self.tally.problems += self.ask("problems")
+        for node in (node for node in self.unopened if isinstance(node, pytest.Class)):
+            file, name = self.name(node)
+            self.collected.setdefault(file, []).append(f"{name}::")
+        self.ask("tests", project=str(self.project), tests=self.collected)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
@@ -161,11 +174,12 @@ class Replay:
         )
         has_whole_files = not is_narrowed and not any("::" in argument for argument in self.config.args)
         if has_whole_files and session.exitstatus == 0:
-            self.tally.unused += self.ask("strays", project=str(self.project), tests=self.collected)
+            self.ask("tests", project=str(self.project), tests=self.collected)
+            self.tally.unused += self.ask("strays")
         is_from_top = self.config.invocation_params.dir == self.project
         has_no_paths = self.config.args_source != pytest.Config.ArgsSource.ARGS
         unused = self.tally.all_unused(has_whole_files and is_from_top and has_no_paths and session.exitstatus == 0)
-        wants_drop = self.config.getoption("tapstone_drop_unused")
+        wants_drop = self.config.getoption("tapstone_drop_unused") or self.server.drops_unused
         drops = wants_drop and session.exitstatus == 0
         if drops:
             self.ask("drop", files=unused)

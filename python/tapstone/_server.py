@@ -66,10 +66,13 @@ class Server:
             self._stderr.close()
             raise ServerError(f"cannot start {command[0]}: {error}") from None
         try:
-            variables = self._read()["environment"]
+            greeting = self._read()
         except ServerError:
             self.stop()
             raise
+        #: Whether `tapstone run --drop-unused` has started pytest.
+        self.drops_unused: bool = greeting["drops_unused"]
+        variables = greeting["environment"]
         os.environ[OUTER] = json.dumps({name: os.environ.get(name) for name in variables})
         set_variables(variables)
 

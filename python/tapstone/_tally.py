@@ -15,6 +15,9 @@ class Tally:
     unchanged: int = 0
     missed: int = 0
     recorded: list[str] = field(default_factory=list)
+    moved: list[str] = field(default_factory=list)
+    #: The files of tests that are gone, which another test has used.
+    borrowed: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     #: Misses and failures that no test could be failed for.
     problems: list[str] = field(default_factory=list)
@@ -34,13 +37,13 @@ class Tally:
 
     def all_unused(self, is_whole_suite: bool) -> list[str]:
         shared = set(self.shared_unused) - set(self.shared_used) if is_whole_suite and not self.left_out else set()
-        return sorted(shared.union(self.unused))
+        return sorted(shared.union(self.unused).difference(self.borrowed))
 
     def lines(self, unused: list[str], were_dropped: bool) -> Iterator[str]:
         fate = "dropped" if were_dropped else "unused"
         recorded = sorted(set(self.recorded))
         yield from dict.fromkeys(self.warnings)
-        for what, paths in [("recorded", recorded), (fate, unused)]:
+        for what, paths in [("moved", sorted(self.moved)), ("recorded", recorded), (fate, unused)]:
             yield from (f"{what} {path}" for path in paths[:MOST_NAMED])
             if len(paths) > MOST_NAMED:
                 yield f"{what} {len(paths) - MOST_NAMED} more"

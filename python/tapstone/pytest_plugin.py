@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import argparse
 import os
 
 import pytest
 
 from ._calls import Calls
 from ._replay import Replay
-from ._server import ServerError, restore_variables
+from ._script import Script
+from ._server import Server, ServerError, restore_variables
 
 MODES = ("missing", "all", "none")
+TIMINGS = ("instant", "recorded")
+#: The marks of pytest-recording, which a suite may keep once its cassettes are imported.
+VCR_MARKS = ("vcr", "default_cassette", "block_network")
 OLDEST_PYTEST = (7, 2)
 #: Every pytest loads this module, also one that is too old to have a stash.
 REPLAYS: dict[pytest.Config, Replay] = {}
@@ -25,6 +30,11 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         help="which calls go to their server (default: TAPSTONE_RECORD; missing, or none if CI is set)",
     )
     group.addoption(
+        "--tapstone-timing",
+        choices=TIMINGS,
+        help="when an answer's chunks are sent (default: TAPSTONE_TIMING; instant)",
+    )
+    group.addoption(
         "--tapstone-drop-unused",
         action="store_true",
         help="after a successful run, delete the recordings that no test needs",
@@ -35,20 +45,22 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
     """Clients read their variables when they are imported, which a conftest.py may do."""
     options = early_config.known_args_namespace
     if not (options.help or options.version):
-        start(early_config, options.tapstone_record)
+        start(early_config, options)
 
 
 def pytest_configure(config: pytest.Config) -> None:
     """A plugin that a conftest.py loads has missed the earlier hook."""
     if config not in REPLAYS and not (config.option.help or config.option.version):
-        start(config, config.option.tapstone_record)
+        start(config, config.option)
     if config in REPLAYS:
         config.pluginmanager.register(REPLAYS[config], "tapstone-replay")
-    elif config.option.tapstone_record or config.option.tapstone_drop_unused:
+        for mark in VCR_MARKS:
+            config.addinivalue_line("markers", f"{mark}: has no effect on tapstone, which replays every test")
+    elif config.option.tapstone_record or config.option.tapstone_timing or config.option.tapstone_drop_unused:
         raise pytest.UsageError(why_off(config))
 
 
-def start(config: pytest.Config, mode: str | None) -> None:
+def start(config: pytest.Config, options: argparse.Namespace) -> None:
     folder = config.getini("tapstone_recordings")
     if not folder:
         return
@@ -57,11 +69,15 @@ def start(config: pytest.Config, mode: str | None) -> None:
     restore_variables()
     if is_under_tapstone_run():
         return
-    mode = mode or os.environ.get("TAPSTONE_RECORD")
-    if mode and mode not in MODES:
-        raise pytest.UsageError(f"TAPSTONE_RECORD is {mode!r}; use missing, all or none")
+    flags = []
+    for name, choices in [("record", MODES), ("timing", TIMINGS)]:
+        variable = f"TAPSTONE_{name.upper()}"
+        value = getattr(options, f"tapstone_{name}") or os.environ.get(variable)
+        if value and value not in choices:
+            raise pytest.UsageError(f"{variable} is {value!r}; use {' or '.join(choices)}")
+        flags += [f"--{name}", value] if value else []
     try:
-        REPLAYS[config] = Replay(config, folder, mode)
+        REPLAYS[config] = Replay(config, folder, flags)
     except ServerError as error:
         raise pytest.UsageError(f"tapstone: {error}") from None
     config.add_cleanup(lambda: REPLAYS.__delitem__(config))
@@ -73,14 +89,27 @@ def is_under_tapstone_run() -> bool:
 
 def why_off(config: pytest.Config) -> str:
     if config.getini("tapstone_recordings") and is_under_tapstone_run():
-        return "under `tapstone run`, the tapstone plugin is off; run pytest by itself"
+        return (
+            "the tapstone plugin is off while `tapstone run` uses a ledger; run pytest by itself, or use --recordings"
+        )
     return "the tapstone plugin is off; set tapstone_recordings = tests/recordings in pytest's configuration"
+
+
+def server_of(config: pytest.Config) -> Server:
+    if config not in REPLAYS:
+        pytest.fail(why_off(config), pytrace=False)
+    return REPLAYS[config].server
 
 
 @pytest.fixture
 def tapstone_calls(request: pytest.FixtureRequest) -> Calls:
     """This test's HTTP calls so far, each with its request and its answer."""
-    if request.config not in REPLAYS:
-        pytest.fail(why_off(request.config), pytrace=False)
-    server = REPLAYS[request.config].server
+    server = server_of(request.config)
     return Calls(lambda: server.ask("calls"))
+
+
+@pytest.fixture
+def tapstone_script(request: pytest.FixtureRequest) -> Script:
+    """Failures and answers for this test's next model calls."""
+    server = server_of(request.config)
+    return Script(lambda step: server.ask("script", step=step))

@@ -29,6 +29,7 @@ mod history;
 mod hook;
 mod http2;
 mod http2_generated;
+mod importing;
 mod index;
 mod keeping;
 mod keys;

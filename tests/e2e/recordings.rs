@@ -159,12 +159,12 @@ fn a_tool_calls_id_stays_that_of_the_file_so_that_the_next_turn_still_matches() 
 }
 
 #[test]
-fn repeats_keep_their_order_and_a_failed_run_shortens_nothing() {
+fn repeats_keep_their_order_and_a_failed_run_replaces_nothing() {
     let project = Project::counting();
     project.run("", "ask a; ask a; ask a", 0);
     assert_eq!(project.run("", "ask a; ask a; ask a; ask a", 0).answer(), "Answer 1Answer 2Answer 3Answer 3");
     project.run("--record all", "ask a; false", 1);
-    assert_eq!(project.run("", "ask a; ask a", 0).answer(), "Answer 4Answer 2");
+    assert_eq!(project.run("", "ask a; ask a", 0).answer(), "Answer 1Answer 2");
     project.run("--record all", "ask a", 0);
     assert_eq!(project.run("", "ask a; ask a", 0).answer(), "Answer 5Answer 5");
 }
@@ -321,7 +321,8 @@ fn what_no_server_answered_is_not_recorded_and_a_cut_answer_stays_cut() {
 
     let project = Project::new(|number, _, _| stream(number, &["Half"]).strip_suffix(b"0\r\n\r\n").unwrap().into());
     const CURL_PARTIAL_FILE: i32 = 18;
-    assert!(project.run("", "ask hello", CURL_PARTIAL_FILE).said.contains("(cut off)"));
+    assert!(project.run("", "ask hello", CURL_PARTIAL_FILE).said.contains("(cut off) to POST /api/chat was not kept"));
+    assert!(project.files().is_empty() && project.run("", "! ask hello", 0).said.contains(".toml (cut off)"));
     assert_eq!(project.run("--record none", "ask hello", CURL_PARTIAL_FILE).answer(), "Half");
 }
 
@@ -336,14 +337,22 @@ fn an_answer_that_its_client_left_is_kept_only_if_the_run_succeeds() {
     let leave = "curl -sN $OLLAMA_HOST/events >got & until test -s got; do sleep 0.05; done; kill $!; rm got";
     project.run("", &format!("{leave}; false"), 1);
     assert!(project.files().is_empty());
-    assert!(project.run("", leave, 0).said.contains("(cut off)"));
+    assert!(project.run("", leave, 0).said.contains("(its client left after"));
 }
 
 #[test]
 fn a_request_that_is_still_unanswered_at_the_end_fails_the_run() {
-    let silent = origin(|mut wire| drop(wire.rest()));
-    let project = Project { upstream: silent, ..Project::counting() };
-    let said = project.run("", "curl -sm 1 $OLLAMA_HOST/slow || true", 1).said;
+    let home = Home::new();
+    let heard = home.path("heard");
+    let silent = origin(move |mut wire| {
+        wire.message();
+        fs::write(&heard, "").unwrap();
+        drop(wire.rest());
+    });
+    let project = Project { upstream: silent, home, ..Project::counting() };
+    let said = project
+        .run("", "curl -sm 20 $OLLAMA_HOST/slow >/dev/null 2>&1 & until test -e heard; do sleep 0.05; done", 1)
+        .said;
     assert!(said.contains("GET /slow was not recorded") && project.files().is_empty(), "{said}");
 }
 
@@ -389,4 +398,46 @@ fn a_named_field_of_a_model_call_and_a_password_of_digits_are_masked() {
     let files = project.files();
     assert!(files.len() == 2 && files.values().all(|text| !text.contains("acme-corp") && !text.contains("83920174")));
     project.run("--mask tenant --record none", &script.join("; "), 0);
+}
+
+#[test]
+fn a_client_that_timed_out_does_so_again_whether_or_not_its_server_ever_answered() {
+    const CURL_TIMEOUT: i32 = 28;
+    let late = Project::new(|_, _, _| {
+        std::thread::sleep(Duration::from_millis(1500));
+        ok("late")
+    });
+    let never = Project { upstream: origin(|mut wire| drop(wire.rest())), ..Project::counting() };
+    for project in [&late, &never] {
+        let script = format!("curl -sm 0.5 $OLLAMA_HOST/slow || test $? = {CURL_TIMEOUT}");
+        assert!(project.run("", &script, 0).said.contains("(its client left after"));
+        project.run("--record none", "curl -sm 0.5 $OLLAMA_HOST/slow", CURL_TIMEOUT);
+    }
+    assert_eq!(late.run("--record none", "curl -s $OLLAMA_HOST/slow", 0).out, "late");
+}
+
+#[test]
+fn an_error_is_kept_only_by_a_run_that_passes() {
+    let project = Project::new(|_, head, _| match head.contains("good") {
+        true => ok("fine"),
+        false => message("HTTP/1.1 401 Unauthorized", "bad key"),
+    });
+    let ask = |key: &str| format!("curl -sf $OLLAMA_HOST/v1/models -H 'Authorization: {key}'");
+    assert!(project.run("", &ask("expired"), 22).said.contains("(status 401) to GET /v1/models was not kept"));
+    assert!(project.files().is_empty() && project.run("", &ask("good"), 0).out == "fine");
+    let before = project.files();
+    project.run("--record all", &ask("expired"), 22);
+    assert!(project.files() == before);
+    assert!(project.run("--record all", &format!("! {}", ask("expired")), 0).said.contains(".toml (status 401)"));
+}
+
+#[test]
+fn a_changed_prompt_with_the_same_answer_changes_only_the_prompts_lines() {
+    let project = Project::new(|number, _, _| stream(number, &["Sa", "me"]));
+    project.run("", "ask 'Name a fish.'", 0);
+    let (_, before) = project.files().pop_first().unwrap();
+    project.run("--drop-unused", "ask 'Name one fish.'", 0);
+    let [after] = &Vec::from_iter(project.files().into_values())[..] else { panic!() };
+    let changed = after.lines().filter(|line| !before.contains(line) && !line.starts_with("written"));
+    assert!(changed.map(|line| line.contains("Name one fish.")).eq([true; 2]), "{after}");
 }

@@ -13,19 +13,24 @@ pub struct Matching {
     /// Text that may differ within any value, such as a time in a prompt
     #[arg(long, value_name = "REGEX", allow_hyphen_values = true, help_heading = MATCHING)]
     ignore_pattern: Vec<String>,
-    /// When the chunks are sent
-    #[arg(long, value_enum, default_value_t, help_heading = MATCHING)]
-    timing: Timing,
+    /// When the chunks are sent [default: instant]
+    #[arg(long, value_enum, help_heading = MATCHING)]
+    timing: Option<Timing>,
     /// Give each answer once, instead of repeating a request's last answer
     #[arg(long, help_heading = MATCHING)]
     once: bool,
 }
 
-#[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
-enum Timing {
-    #[default]
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Timing {
     Instant,
     Recorded,
+}
+
+impl Timing {
+    pub fn is_recorded(self) -> bool {
+        self == Self::Recorded
+    }
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -54,7 +59,7 @@ impl Matching {
             ignore: self.ignore.clone(),
             ignore_patterns: self.ignore_pattern.clone(),
             once: self.once,
-            recorded_timing: self.timing == Timing::Recorded,
+            recorded_timing: self.timing.map(Timing::is_recorded),
             mask: settings.mask.clone(),
             ..Setup::default()
         }

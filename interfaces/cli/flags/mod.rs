@@ -12,6 +12,6 @@ pub mod signers;
 pub use self::{
     filters::{Filters, Listing},
     key::KeyFlag,
-    matching::{Matching, RecordMode},
+    matching::{Matching, RecordMode, Timing},
     secrets::SecretFlags,
 };

@@ -2,5 +2,6 @@
 
 pub mod check;
 pub mod fixture;
+pub mod import;
 pub mod replay;
 pub mod resend;

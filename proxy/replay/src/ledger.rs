@@ -155,7 +155,7 @@ impl Ledger {
         let was_masked = detail.message(Direction::Request).is_some_and(|request| request.masked);
         let is_mixed = was_masked && self.may_be_of_several_callers(&same, &masked);
         let warnings = Vec::from_iter(self.callers.warning(&asked, &masked, is_mixed));
-        Ok(FoundAnswer { answer, is_timed: self.setup.recorded_timing, warnings })
+        Ok(FoundAnswer { answer, is_timed: self.setup.recorded_timing == Some(true), warnings })
     }
 
     /// Returns the matches in the newest run that has the request, in recorded order, and the matches in other runs.

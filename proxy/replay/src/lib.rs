@@ -2,7 +2,7 @@
 //!
 //! A [`Library`] finds the recorded answer to a request, in a verified ledger or in a [`Folder`] of recordings.
 //! [`Setup`] says how requests are matched. [`serve`] listens, answers from the library, and reports to the caller's
-//! [`Hooks`]. [`export()`] turns a ledger into a folder.
+//! [`Hooks`]. [`export()`] turns a ledger into a folder, and [`import()`] does so with cassettes and HAR files.
 //!
 //! Given a [`Network`], the server lets the application's own traffic through, but never a model call. A miss never
 //! reaches a live server, unless a [`Folder`] was told to record it.
@@ -18,12 +18,13 @@ mod matching;
 mod media;
 mod nearest;
 mod network;
+mod presence;
 mod received;
 mod routing;
 mod server;
 mod setup;
 
-pub use folder::{Exported, Folder, Report, export};
+pub use folder::{Exported, Folder, Imported, Report, Scripted, export, import};
 pub use library::Library;
 pub use network::{Listing, Network};
 pub use server::{Hooks, serve};

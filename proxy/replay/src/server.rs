@@ -27,12 +27,13 @@ use tokio::{
 use tokio_rustls::TlsAcceptor;
 
 use crate::{
-    Library, Network, Tally,
+    Folder, Library, Network, Tally,
     answer::Body,
     folder::Served,
     forward::{self, MAX_HEADERS, PassedBody},
     library::Backing,
     network::origin_of,
+    presence::Presence,
     received::{ReceivedBody, ReceivedRequest},
     routing::{Route, Router, names_a_model},
 };
@@ -67,6 +68,7 @@ struct Peer {
     local: Option<SocketAddr>,
     /// The far end of the tunnel that the client is in.
     far: Option<Origin>,
+    presence: Presence,
 }
 
 /// Answers requests from the library. With a `network`, what is meant for the application under test, or for a listed
@@ -88,8 +90,17 @@ pub async fn serve(
             accepted = listener.accept(), if connections.len() < MAX_CONNECTIONS => match accepted {
                 Ok((client, _)) => {
                     let _ = client.set_nodelay(true);
-                    let peer = Peer { local: local_end(&client), far: None };
-                    connections.spawn(connection(context.clone(), client, peer));
+                    let local = local_end(&client);
+                    let sockets = match context.library.folder().is_some_and(Folder::records) {
+                        true => Presence::watch(client),
+                        false => Ok((client, Presence::default())),
+                    };
+                    match sockets {
+                        Ok((client, presence)) => {
+                            connections.spawn(connection(context.clone(), client, Peer { local, far: None, presence }));
+                        }
+                        Err(error) => drop(miss(&context, "a connection", &error.to_string())),
+                    }
                 }
                 Err(_) => tokio::time::sleep(Duration::from_millis(50)).await,
             },
@@ -261,7 +272,7 @@ async fn replay(
     let received =
         ReceivedRequest { is_default_host: server.as_ref().is_some_and(is_default), head, body, target, server };
     let name = format!("{} {}", received.head.method, received.path());
-    let response = match find(context, received, peer.local.is_some()).await {
+    let response = match find(context, received, peer).await {
         Ok(Served::Replayed(found)) => {
             context.hooks.served(&name, Ok(()));
             found.warnings.iter().for_each(|warning| context.hooks.warn(warning));
@@ -273,13 +284,12 @@ async fn replay(
     response.map(|body| Either::Left(Either::Left(body)))
 }
 
-async fn find(
-    context: &ServerContext<impl Hooks>,
-    received: ReceivedRequest,
-    is_local: bool,
-) -> Result<Served, String> {
+async fn find(context: &ServerContext<impl Hooks>, received: ReceivedRequest, peer: &Peer) -> Result<Served, String> {
     let ledger = match &context.library.0 {
-        Backing::Folder(folder) => return folder.serve(received, context.network.clone().filter(|_| is_local)).await,
+        Backing::Folder(folder) => {
+            let network = context.network.clone().filter(|_| peer.local.is_some());
+            return folder.serve(received, network, peer.presence.clone()).await;
+        }
         Backing::Ledger(ledger) => ledger.clone(),
     };
     let look_up = move || ledger.lock().answer(&received).map(Served::Replayed);

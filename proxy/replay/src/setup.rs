@@ -14,7 +14,8 @@ pub struct Setup {
     pub mask: Vec<String>,
     /// Whether asking more often than was recorded is a miss. Otherwise the last answer is repeated.
     pub once: bool,
-    pub recorded_timing: bool,
+    /// Whether chunks wait for their recorded times. `None` leaves that to a folder's settings.
+    pub recorded_timing: Option<bool>,
     /// Regular expressions for the text that a match disregards.
     pub ignore_patterns: Vec<String>,
     /// What is recorded. This field and those below apply only to a folder.

@@ -40,25 +40,23 @@ enum Order {
     Finish {
         passed: bool,
     },
-    Strays {
+    /// These are all the tests of some of the files under `project`.
+    Tests {
         project: PathBuf,
         tests: BTreeMap<String, Vec<String>>,
+    },
+    Strays,
+    Script {
+        step: Value,
     },
     Drop {
         files: Vec<PathBuf>,
     },
 }
 
-pub fn serve(settings: &Settings, sources: &Sources, folder: Folder) -> Result {
+pub fn serve(settings: &Settings, sources: &Sources, folder: &Folder, options: &ReplayOptions<'_>) -> Result {
     let listener = Listener::bind((Ipv4Addr::LOCALHOST, 0).into(), settings, "No port is free")?;
     let printer = Printer::start(io::stderr())?;
-    let request = ReplayOptions {
-        passed: &[],
-        sets_base_urls: false,
-        is_verbose: false,
-        folder: Some(&folder),
-        drops_unused: false,
-    };
     // This command is never started, and only collects the variables.
     let mut runner = Command::new("");
     let ReplayEnvironment { network, preload, bundles: _bundles } = ReplayEnvironment::prepare(
@@ -66,7 +64,7 @@ pub fn serve(settings: &Settings, sources: &Sources, folder: Folder) -> Result {
         sources,
         &listener,
         &mut runner,
-        &request,
+        options,
         ProcessTree::of_parent(),
         &printer,
     )?;
@@ -78,13 +76,13 @@ pub fn serve(settings: &Settings, sources: &Sources, folder: Folder) -> Result {
 
     let text_of = |word: &std::ffi::OsStr| word.to_string_lossy().into_owned();
     let variables = BTreeMap::from_iter(runner.get_envs().map(|(name, value)| (text_of(name), value.map(text_of))));
-    say(&json!({"environment": variables, "preload": preload.path()}))?;
+    say(&json!({"environment": variables, "preload": preload.path(), "drops_unused": options.drops_unused}))?;
     let mut line = String::new();
     while io::stdin().lock().take(MAX_LINE_BYTES).read_line(&mut line)? > 0 {
         let order = serde_json::from_str(&std::mem::take(&mut line))
             .map_err(|error| failed(format!("the test runner's package is not of this tapstone's version: {error}")))?;
         let enters = matches!(order, Order::Enter { .. });
-        let answer = runtime.block_on(carry_out(&folder, order))?;
+        let answer = runtime.block_on(carry_out(folder, order))?;
         printer.flush();
         say(&answer)?;
         if enters {
@@ -109,14 +107,22 @@ async fn carry_out(folder: &Folder, order: Order) -> Result<Value> {
                 "problems": printable(&problems),
                 "warnings": printable(&report.warnings),
                 "recorded": printable(&report.recorded),
-                "replayed": report.replayed,
+                "moved": printable(&report.moved),
+            "borrowed": serde_json::to_value(&report.borrowed)?,
+            "replayed": report.replayed,
                 "unchanged": report.unchanged,
                 "missed": report.missed,
                 "used": serde_json::to_value(&report.used)?,
                 "unused": serde_json::to_value(&report.unused)?,
             }));
         }
-        Order::Strays { project, tests } => return Ok(serde_json::to_value(folder.strays(&project, &tests)?)?),
+        Order::Tests { project, tests } => folder.set_tests(project, tests),
+        Order::Strays => return Ok(serde_json::to_value(folder.strays()?)?),
+        // A wrong step fails only its test, so its problem is the answer.
+        Order::Script { step } => {
+            let step = serde_json::from_value(step).map_err(|error| error.to_string());
+            return Ok(step.and_then(|step| folder.script(step)).err().into());
+        }
         Order::Drop { files } => {
             for path in files {
                 folder.remove(&path).map_err(|error| failed(format!("cannot delete {}: {error}", path.display())))?;

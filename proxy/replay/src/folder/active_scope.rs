@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use parking_lot::Mutex;
 use tokio::{sync::watch, time::timeout};
 
-use super::{context::FolderContext, masked_request::MaskedRequest, reply::Reply, scope::Scope};
+use super::{context::FolderContext, masked_request::MaskedRequest, reply::Reply, scope::Scope, script::Script};
 use crate::matching::ParsedRequest;
 
 /// How long an answer may go on after its client has left, or its test has ended.
@@ -19,6 +19,7 @@ pub(super) struct ActiveScope {
     pub scope: Mutex<Scope>,
     /// Each request with its answer, and whether the answer came from a live server.
     pub calls: Mutex<Vec<(ParsedRequest, Arc<Reply>, bool)>>,
+    pub script: Mutex<Script>,
     pub in_flight: watch::Sender<usize>,
     pub is_over: watch::Sender<bool>,
 }
@@ -40,7 +41,13 @@ impl ActiveScope {
     pub fn new(scope: Scope) -> Arc<Self> {
         let in_flight = watch::Sender::new(0);
         let is_over = watch::Sender::new(false);
-        Arc::new(Self { scope: Mutex::new(scope), calls: Mutex::default(), in_flight, is_over })
+        Arc::new(Self {
+            scope: Mutex::new(scope),
+            calls: Mutex::default(),
+            script: Mutex::default(),
+            in_flight,
+            is_over,
+        })
     }
 
     pub async fn settle(&self) {

@@ -33,28 +33,48 @@ fn of_file(file: &str) -> PathBuf {
 /// Names a test's folder. A name that had to be changed gets a hash, so that no two tests share a folder, even on a
 /// file system that ignores case.
 fn of_test(test: &str) -> String {
-    let spaced = test.replace(' ', "-").replace("::", ".");
-    let is_plain =
-        |character: char| character.is_ascii_lowercase() || character.is_ascii_digit() || "_-".contains(character);
-    let words = spaced.split(|character: char| !is_plain(character.to_ascii_lowercase()) || character == '-');
-    let mut name = Vec::from_iter(words.filter(|word| !word.is_empty())).join("-").to_ascii_lowercase();
-    name.truncate(MAX_NAME_LEN);
-    let is_faithful = name == spaced && !test.contains('-') && !name.is_empty() && !DEVICES.contains(&&*name);
+    let name = slug(test);
+    let is_faithful =
+        name == test.replace(' ', "-") && !test.contains('-') && !name.is_empty() && !DEVICES.contains(&&*name);
     if is_faithful { name } else { format!("{name}-{}", short_hash(test.as_bytes(), 6)) }
 }
 
+fn slug(test: &str) -> String {
+    let words = test.split(|character: char| !character.is_ascii_alphanumeric() && character != '_');
+    let mut slug = Vec::from_iter(words.filter(|word| !word.is_empty())).join("-").to_ascii_lowercase();
+    slug.truncate(MAX_NAME_LEN);
+    slug
+}
+
 /// Returns the recordings under `root` whose test is gone. `tests` has all the tests of some of the files under
-/// `project`.
+/// `project`. A name that ends in `::` stands for all the tests of a class.
 pub(super) fn strays(root: &Path, project: &Path, tests: &BTreeMap<String, Vec<String>>) -> io::Result<Vec<PathBuf>> {
     let files: HashSet<PathBuf> = tests.keys().map(|file| of_file(file)).collect();
     let folders: HashSet<PathBuf> =
         tests.iter().flat_map(|(file, tests)| tests.iter().map(move |test| folder(file, test))).collect();
+    let classes = tests.iter().flat_map(|(file, tests)| {
+        tests.iter().filter(|test| test.ends_with("::")).map(move |class| (of_file(file), slug(class)))
+    });
+    let classes = Vec::from_iter(classes);
     let is_stray = |path: &Path| {
         let of_test = path.strip_prefix(root).ok()?.parent()?;
         let of_file = of_test.parent().filter(|folder| !folder.as_os_str().is_empty() && !folder.starts_with("_up"))?;
-        Some(if files.contains(of_file) { !folders.contains(of_test) } else { !has_source(&project.join(of_file)) })
+        let name = of_test.file_name()?.to_str()?;
+        let is_in_class = classes.iter().any(|(file, class)| file == of_file && name.starts_with(class));
+        Some(if files.contains(of_file) {
+            !folders.contains(of_test) && !is_in_class
+        } else {
+            !has_source(&project.join(of_file))
+        })
     };
     Ok(file::list(root, true)?.into_iter().filter(|path| is_stray(path) == Some(true)).collect())
+}
+
+/// Returns how many bytes two folders' paths share at their starts and their ends.
+pub(super) fn likeness(one: &Path, other: &Path) -> usize {
+    let [one, other] = [one, other].map(|path| path.as_os_str().as_encoded_bytes().iter());
+    let is_same = |(one, other): &(&u8, &u8)| one == other;
+    one.clone().zip(other.clone()).take_while(is_same).count() + one.rev().zip(other.rev()).take_while(is_same).count()
 }
 
 /// Returns whether there is a file at `path` with any extension. If the folder cannot be read, the file is assumed to

@@ -38,8 +38,10 @@ pub(super) fn comments(Recording { server, request, replies }: &Recording) -> St
         if reply.status != 200 {
             heading += &format!(", status {}", reply.status);
         }
-        if reply.is_cut {
-            heading += ", cut off";
+        match reply.client_left {
+            Some(_) => heading += ", which its client did not wait for",
+            None if reply.is_cut => heading += ", cut off",
+            None => {}
         }
         match call.as_ref().and_then(answer) {
             Some(text) => section(&mut lines, &heading, &text, LINES_OF_AN_ANSWER),

@@ -7,6 +7,7 @@ use tapstone_relay::Origin;
 
 use super::{
     credentials::CredentialFinder,
+    known_tests::KnownTests,
     settings::{self, Settings},
     stand_ins::StandIns,
 };
@@ -20,6 +21,7 @@ pub(super) struct FolderContext {
     /// The servers on this machine that are recorded instead of being let through.
     pub servers: Mutex<Vec<Origin>>,
     pub stand_ins: Mutex<StandIns>,
+    pub known_tests: Mutex<KnownTests>,
     pub logging_in: tokio::sync::Mutex<()>,
 }
 

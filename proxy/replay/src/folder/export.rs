@@ -12,7 +12,7 @@ use super::{
     recording::Recording,
     reply::{MAX_ANSWER_BYTES, Reply},
     secret_check,
-    slot::{Attempt, Slot},
+    slot::{Attempt, Slot, Verdict},
 };
 use crate::{
     Error, Setup,
@@ -64,7 +64,7 @@ pub fn export(reader: &mut VerifiedReader, filter: &Filter, out: &Path, setup: S
         slots.insert(name, (exchange.run, slot));
     }
     for (_, slot) in slots.values_mut() {
-        slot.recording.replies = slot.replies(true, context.setup.once);
+        slot.recording.replies = slot.replies(Verdict::Passed, context.setup.once);
         let Recording { request, replies, .. } = &slot.recording;
         let known = context.stand_ins.lock();
         if let Some(why) =

@@ -73,6 +73,7 @@ struct StoredReply {
     each_ends_with: String,
     chunks: Option<Vec<StoredChunk>>,
     cut: bool,
+    client_left_ms: Option<u64>,
     other_caller: bool,
 }
 
@@ -196,6 +197,7 @@ impl StoredReply {
             chunks,
             is_chunked,
             is_cut: self.cut,
+            client_left: self.client_left_ms,
             has_other_caller: self.other_caller,
         })
     }
@@ -267,6 +269,22 @@ pub(super) fn remove(path: &Path, root: &Path) -> io::Result<()> {
         }
     }
     Ok(())
+}
+
+/// Moves a recording and its binary bodies into `folder`, unchanged. Returns its new path.
+pub(super) fn move_to(path: &Path, folder: &Path, root: &Path) -> io::Result<PathBuf> {
+    fs::create_dir_all(folder)?;
+    let target = |source: &Path| folder.join(source.file_name().unwrap_or_default());
+    for binary in binaries_of(path) {
+        replace(&folder.join(".gitattributes"), ATTRIBUTES.as_bytes())?;
+        fs::copy(&binary, target(&binary))?;
+    }
+    fs::copy(path, target(path))?;
+    match remove(path, root) {
+        // Another worker has just moved it too.
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(target(path)),
+        removed => removed.map(|()| target(path)),
+    }
 }
 
 /// Returns the binary bodies that the file at `path` refers to and that are named after it. A copied file refers to the

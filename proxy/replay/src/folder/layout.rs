@@ -21,6 +21,7 @@ pub(super) fn write(recording: &Recording, stem: &str) -> (String, Vec<(String, 
         if reply.is_cut {
             lines.push("cut = true".into());
         }
+        lines.extend(reply.client_left.map(|millis| format!("client-left-ms = {millis}")));
         if reply.has_other_caller {
             lines.push("other-caller = true".into());
         }

@@ -1,11 +1,17 @@
 //! Sending a request to its server, and keeping the answer while the client gets it.
 
-use std::{io, pin::pin, sync::Arc, time::Duration};
+use std::{
+    future::pending,
+    io,
+    pin::pin,
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full, Limited, channel::Channel};
 use hyper::{
-    Request, Response,
+    Request, Response, StatusCode,
     body::{Body as _, Incoming},
     header::{
         ACCEPT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, COOKIE, EXPECT, HOST, HeaderValue, TRANSFER_ENCODING, UPGRADE,
@@ -31,6 +37,7 @@ use crate::{
     answer::{Body, FLUSH_BEFORE_CUT},
     forward,
     matching::MAX_PARSED_BYTES,
+    presence::Presence,
     received::ReceivedRequest,
 };
 
@@ -45,24 +52,53 @@ type Sender = http_body_util::channel::Sender<Bytes, io::Error>;
 type Outcome = Result<Response<Body>, String>;
 
 /// Sends the request and records its answer, in a task of its own so that the answer is kept even if the client leaves.
-pub(super) async fn record(network: Arc<dyn Network>, writer: AnswerWriter) -> Outcome {
+pub(super) async fn record(network: Arc<dyn Network>, writer: AnswerWriter, presence: Presence) -> Outcome {
     let (respond, response) = oneshot::channel();
     tokio::spawn(async move {
-        let began = Instant::now();
-        let sent = tokio::select! {
-            sent = send_logged_in(&*network, &writer) => sent,
-            () = writer.abandoned() => {
-                // A miss would count against whichever test is running by then, so the answer is broken off instead.
-                writer.fail("the test ended before its server answered");
-                return drop(respond.send(Ok(broken_off())));
-            }
+        let clock = Clock { began: Instant::now(), left: OnceLock::new() };
+        let watching = async {
+            presence.ended().await;
+            clock.left.get_or_init(Instant::now);
+            pending().await
         };
-        match sent {
-            Ok(live) => relay(live, writer, respond, began).await,
-            Err(why) => drop(respond.send(Err(format!("it cannot be recorded: {why}")))),
+        tokio::select! {
+            () = send_and_save(&*network, writer, respond, &clock) => {}
+            () = watching => {}
         }
     });
     response.await.unwrap_or_else(|_| Err("recording it failed".into()))
+}
+
+/// When a request came, and when its client left.
+struct Clock {
+    began: Instant,
+    left: OnceLock<Instant>,
+}
+
+impl Clock {
+    fn millis_until_left(&self) -> Option<u64> {
+        self.left.get().map(|left| (*left - self.began).as_millis() as u64)
+    }
+}
+
+async fn send_and_save(network: &dyn Network, writer: AnswerWriter, respond: oneshot::Sender<Outcome>, clock: &Clock) {
+    let sent = tokio::select! {
+        sent = send_logged_in(network, &writer) => Some(sent),
+        () = writer.abandoned() => None,
+    };
+    match (sent, clock.millis_until_left()) {
+        (Some(Ok(live)), _) => return relay(live, writer, respond, clock).await,
+        (_, Some(left)) => {
+            let status = StatusCode::GATEWAY_TIMEOUT.as_u16();
+            let chunks = vec![(left + 1, 0)];
+            let reply = Reply { status, chunks, is_cut: true, client_left: Some(left), ..Reply::default() };
+            let _ = spawn_blocking(move || writer.save_answer(reply, Ending::ClientLeft)).await;
+        }
+        (Some(Err(why)), None) => return drop(respond.send(Err(format!("it cannot be recorded: {why}")))),
+        (None, None) => writer.fail("the test ended before its server answered"),
+    }
+    // A miss would count against whichever test is running by now, so the answer is broken off instead.
+    drop(respond.send(Ok(broken_off())));
 }
 
 fn broken_off() -> Response<Body> {
@@ -175,14 +211,14 @@ fn reply_to(head: &Parts) -> Reply {
     Reply { status: head.status.as_u16(), headers, ..Reply::default() }
 }
 
-async fn relay(live: Response<Incoming>, writer: AnswerWriter, respond: oneshot::Sender<Outcome>, began: Instant) {
+async fn relay(live: Response<Incoming>, writer: AnswerWriter, respond: oneshot::Sender<Outcome>, clock: &Clock) {
     let (head, incoming) = live.into_parts();
     let mut reply = reply_to(&head);
     // In two cases the answer is saved before the client gets any of it. If the file keeps its earlier answer, the
     // client must get the earlier ids, which its next request will hold. An answer with no body is complete as soon as
     // its head is sent.
     if writer.may_keep_earlier_ids() || incoming.is_end_stream() {
-        let (ending, _) = read(incoming, &mut reply, None, &writer, began).await;
+        let (ending, _) = read(incoming, &mut reply, None, &writer, clock).await;
         let answer = spawn_blocking(move || writer.save_answer(reply, ending)).await.ok().flatten();
         let _ = match answer {
             Some(answer) => respond.send(Ok(answer.send(None).await)),
@@ -192,7 +228,7 @@ async fn relay(live: Response<Incoming>, writer: AnswerWriter, respond: oneshot:
     }
     let (mut sender, body) = Channel::new(MAX_CHUNKS);
     let _ = respond.send(Ok(Response::from_parts(head, body)));
-    let (ending, last) = read(incoming, &mut reply, Some(&mut sender), &writer, began).await;
+    let (ending, last) = read(incoming, &mut reply, Some(&mut sender), &writer, clock).await;
     // The client's next request may carry a credential from this answer, so it is kept before its end is sent.
     let _ = spawn_blocking(move || writer.save_answer(reply, ending)).await;
     if let Some(last) = last {
@@ -211,20 +247,20 @@ async fn read(
     reply: &mut Reply,
     mut client: Option<&mut Sender>,
     writer: &AnswerWriter,
-    began: Instant,
+    clock: &Clock,
 ) -> (Ending, Option<Bytes>) {
     let mut body = Vec::new();
     let mut last = None;
-    let mut left_at = None::<Instant>;
+
     let mut abandoned = pin!(writer.abandoned());
     let ending = loop {
         // Clients hang up on seeing the final event, just before the stream ends.
-        if left_at.is_some_and(|time| time.elapsed() > GRACE) {
+        if clock.left.get().is_some_and(|time| time.elapsed() > GRACE) {
             break Ending::ClientLeft;
         }
         let frame = tokio::select! {
             frame = incoming.frame() => frame,
-            () = sleep(TICK), if left_at.is_some() => continue,
+            () = sleep(TICK) => continue,
             () = &mut abandoned => break Ending::ClientLeft,
         };
         let data = match frame.map(|frame| frame.map(|frame| frame.into_data().unwrap_or_default())) {
@@ -237,16 +273,21 @@ async fn read(
             break Ending::TooLarge;
         }
         body.extend_from_slice(&data);
-        reply.chunks.push((began.elapsed().as_millis() as u64, data.len()));
+        reply.chunks.push((clock.began.elapsed().as_millis() as u64, data.len()));
         if incoming.is_end_stream() {
             last = Some(data);
         } else if let Some(client) = &mut client
             && client.send_data(data).await.is_err()
         {
-            left_at.get_or_insert_with(Instant::now);
+            clock.left.get_or_init(Instant::now);
         }
     };
     reply.body = body.into();
     reply.is_cut = ending != Ending::Whole;
+    if reply.chunks.is_empty() {
+        reply.chunks.push((clock.began.elapsed().as_millis() as u64, 0));
+    }
+    reply.client_left =
+        clock.millis_until_left().filter(|&left| ending == Ending::ClientLeft || reply.last_millis() > left);
     (ending, last)
 }

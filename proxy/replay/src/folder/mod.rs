@@ -1,7 +1,8 @@
 //! A folder of recordings: one text file for each distinct request. The folder is a test fixture, not evidence.
 //!
 //! A `masked_request` goes to the current `scope`, which replays a `file` or has the request sent to its server
-//! (`live`). The answer loses its `credentials`, passes a `secret_check`, and is saved (`writer`, `layout`).
+//! (`live`). The answer loses its `credentials`, passes a `secret_check`, and is saved (`writer`, `layout`). A test's
+//! `script` comes before all that.
 
 mod active_scope;
 mod by_test;
@@ -10,6 +11,8 @@ mod context;
 mod credentials;
 mod export;
 mod file;
+mod import;
+mod known_tests;
 mod layout;
 mod live;
 mod lock;
@@ -17,7 +20,9 @@ mod masked_request;
 mod recording;
 mod reply;
 mod report;
+mod reuse;
 mod scope;
+mod script;
 mod secret_check;
 mod settings;
 mod slot;
@@ -42,11 +47,12 @@ use tokio::{task::spawn_blocking, time::sleep};
 use self::{
     active_scope::ActiveScope,
     context::FolderContext,
+    known_tests::KnownTests,
     masked_request::MaskedRequest,
     reply::Reply,
     scope::{Scope, Step},
     settings::Settings,
-    slot::{Attempt, Slot},
+    slot::{Slot, Verdict},
     stand_ins::Login,
     writer::AnswerWriter,
 };
@@ -55,6 +61,7 @@ use crate::{
     answer::{Body, FoundAnswer},
     matching::{MatchRules, ParsedRequest},
     network::identity,
+    presence::Presence,
     received::ReceivedRequest,
     routing::lists_models,
     setup::Record,
@@ -62,7 +69,9 @@ use crate::{
 
 pub use self::{
     export::{Exported, export},
+    import::{Imported, import},
     report::Report,
+    script::Scripted,
 };
 
 const RETRY: Duration = Duration::from_millis(20);
@@ -121,6 +130,7 @@ impl Folder {
             settings,
             servers: Mutex::new(servers),
             stand_ins: Mutex::default(),
+            known_tests: Mutex::default(),
             logging_in: Default::default(),
         };
         let top = Scope::load(&context, root.into(), !context.setup.is_by_test);
@@ -201,7 +211,12 @@ impl Folder {
         active.calls.lock().iter().map(describe).collect()
     }
 
-    /// Ends the current test, or the whole command. A file's surplus earlier answers are dropped only if `has_passed`.
+    /// Adds a step to the current test's script. An error says what is wrong with it.
+    pub fn script(&self, step: Scripted) -> Result<(), String> {
+        self.current().script.lock().push(step)
+    }
+
+    /// Ends the current test, or the whole command. Unless it `has_passed`, it keeps no new error and replaces nothing.
     pub async fn finish(&self, has_passed: bool) -> Report {
         let active = self.current();
         active.settle().await;
@@ -214,26 +229,38 @@ impl Folder {
 
         let mut scope = active.scope.lock();
         let mut report = std::mem::take(&mut scope.report);
-        let has_passed = has_passed && report.missed == 0;
+        if let Some(problem) = active.script.lock().unused().filter(|_| has_passed) {
+            report.fail(problem);
+        }
+        let has_passed = has_passed && report.missed == 0 && report.failures.is_empty();
+        let verdict = if has_passed { Verdict::Passed } else { Verdict::Failed };
         for slot in scope.slots.iter_mut().filter(|slot| !slot.is_borrowed) {
-            if let Err(problem) = writer::save(&self.context, slot, has_passed) {
+            if let Err(problem) = writer::save(&self.context, slot, verdict) {
                 report.fail(problem);
             }
-            let was_answered = slot.attempts.iter().any(|attempt| matches!(attempt, Attempt::Done(_)));
-            if slot.was_written && slot.recording.replies != slot.earlier {
-                report.recorded.push(path_with_remark(slot));
-            } else if was_answered && !slot.is_refused {
-                report.unchanged += 1;
+            report.add_file(slot, verdict);
+        }
+        // Only a test's own folder shows that nothing else needs a file.
+        if has_passed && self.common.is_some() && !scope.folder.ends_with(by_test::SHARED) {
+            for slot in scope.slots.iter().filter(|slot| slot.was_written) {
+                let Some(former) = slot.former.map(|former| &scope.slots[former].path) else { continue };
+                if report.unused.contains(former) && self.remove(former).is_ok() {
+                    report.unused.retain(|path| path != former);
+                    report.moved.push(format!("{} to {}", former.display(), slot.path.display()));
+                }
             }
-            let paths = if slot.times_asked == 0 { &mut report.unused } else { &mut report.used };
-            paths.push(slot.path.clone());
         }
         report
     }
 
-    /// Returns the files of tests that are gone. `tests` has all the tests of some of the files under `project`.
-    pub fn strays(&self, project: &Path, tests: &BTreeMap<String, Vec<String>>) -> io::Result<Vec<PathBuf>> {
-        by_test::strays(&self.context.root, project, tests)
+    /// Says which tests there are. `tests` has all the tests of some of the files under `project`.
+    pub fn set_tests(&self, project: PathBuf, tests: BTreeMap<String, Vec<String>>) {
+        *self.context.known_tests.lock() = KnownTests::new(project, tests);
+    }
+
+    /// Returns the files of tests that are gone.
+    pub fn strays(&self) -> io::Result<Vec<PathBuf>> {
+        self.context.known_tests.lock().strays(&self.context.root)
     }
 
     /// Deletes a recording that a [`Report`] named, with its binary bodies.
@@ -271,6 +298,7 @@ impl Folder {
         &self,
         received: ReceivedRequest,
         network: Option<Arc<dyn Network>>,
+        presence: Presence,
     ) -> Result<Served, String> {
         if self.records() && network.is_none() {
             return Err("while recording, only clients on this machine are served".into());
@@ -280,6 +308,15 @@ impl Folder {
         let read = move || (folder.current(), Arc::new(MaskedRequest::new(&folder.context, received)));
         let (active, asked) =
             if is_small { read() } else { spawn_blocking(read).await.map_err(|error| error.to_string())? };
+        if let Some(reply) = active.script.lock().answer(&asked.request)?.map(Arc::new) {
+            active.note_call(&self.context, &asked, &reply, false);
+            let is_timed = reply.last_millis() > 0;
+            return Ok(Served::Replayed(FoundAnswer {
+                answer: reply.to_answer("script", true),
+                is_timed,
+                warnings: Vec::new(),
+            }));
+        }
         loop {
             let step = active.scope.lock().step(&self.context, (*self.common).as_ref(), &asked);
             match (step, &network) {
@@ -288,7 +325,7 @@ impl Folder {
                 }
                 (Step::Record(reservation), Some(network)) => {
                     let writer = AnswerWriter::new(self.context.clone(), active, asked, reservation);
-                    return live::record(network.clone(), writer).await.map(Served::Live);
+                    return live::record(network.clone(), writer, presence).await.map(Served::Live);
                 }
                 (Step::Wait, _) => sleep(RETRY).await,
                 (Step::Miss(why), _) => return Err(why),
@@ -327,15 +364,11 @@ impl Folder {
                 active.scope.lock().report.warn(warning);
             }
         }
-        FoundAnswer { answer: reply.to_answer(name), is_timed: context.setup.recorded_timing, warnings }
+        let is_timed = context.setup.recorded_timing == Some(true);
+        FoundAnswer {
+            answer: reply.to_answer(name, is_timed),
+            is_timed: is_timed || reply.client_left.is_some(),
+            warnings,
+        }
     }
-}
-
-/// Returns the file's path, with a remark on an error or a cut answer, which the user may not have meant to record.
-fn path_with_remark(slot: &Slot) -> String {
-    let remark = slot.recording.replies.iter().find_map(|reply| match reply.status {
-        400.. => Some(format!(" (status {})", reply.status)),
-        _ => reply.is_cut.then(|| " (cut off)".into()),
-    });
-    format!("{}{}", slot.path.display(), remark.unwrap_or_default())
 }

@@ -20,6 +20,7 @@ use crate::{
 
 /// A larger answer is not recorded, since it would make a poor fixture.
 pub(super) const MAX_ANSWER_BYTES: usize = 64 << 20;
+const MARGIN_OF_A_TIMEOUT: u64 = 1000;
 /// Headers that say when an answer was recorded, or by whom.
 const VOLATILE_HEADERS: [&str; 5] =
     ["date", "openai-organization", "openai-project", "anthropic-organization-id", "tapstone-replay"];
@@ -39,6 +40,8 @@ pub(super) struct Reply {
     pub chunks: Vec<(u64, usize)>,
     pub is_chunked: bool,
     pub is_cut: bool,
+    /// The milliseconds after which the client stopped waiting, if it did not stay for the whole answer.
+    pub client_left: Option<u64>,
     /// Whether the request had other masked values than an earlier request that is otherwise the same.
     pub has_other_caller: bool,
 }
@@ -62,6 +65,15 @@ impl Reply {
             self.chunks = vec![(self.last_millis(), self.body.len())];
         }
         self
+    }
+
+    /// Says what went wrong, for an answer that the user may not have meant to record.
+    pub fn fault(&self) -> Option<String> {
+        match (self.client_left, self.status) {
+            (Some(millis), _) => Some(format!("its client left after {millis} ms")),
+            (_, 400..) => Some(format!("status {}", self.status)),
+            _ => self.is_cut.then(|| "cut off".into()),
+        }
     }
 
     /// Sets the body as one chunk.
@@ -100,7 +112,7 @@ impl Reply {
 
     /// Returns whether the two replies differ only in ids, times and chunking.
     pub fn is_like(&self, other: &Self, request: &ParsedRequest) -> bool {
-        let facts = |reply: &Self| (reply.status, reply.is_cut, reply.has_other_caller);
+        let facts = |reply: &Self| (reply.status, reply.is_cut, reply.client_left.is_some(), reply.has_other_caller);
         facts(self) == facts(other) && self.meaning(request) == other.meaning(request)
     }
 
@@ -126,15 +138,35 @@ impl Reply {
         }
     }
 
+    /// Returns each chunk's length, and the milliseconds after which it is due. What a client did not wait for is held
+    /// back for longer than that client waited, so that it times out again on a slower machine too.
+    fn schedule(&self, is_timed: bool) -> Vec<(u64, usize)> {
+        let held = |left: u64| left.saturating_mul(2).saturating_add(MARGIN_OF_A_TIMEOUT);
+        let due = |millis| match self.client_left {
+            Some(left) if millis > left => held(left),
+            _ if is_timed => millis,
+            _ => 0,
+        };
+        let cut = self.client_left.filter(|_| self.is_cut).map(|left| (held(left), 0));
+        self.chunks.iter().map(|&(millis, length)| (due(millis), length)).chain(cut).collect()
+    }
+
     /// Returns the reply ready to be sent. `name` is the name of its file.
-    pub fn to_answer(&self, name: &str) -> Answer {
+    pub fn to_answer(&self, name: &str, is_timed: bool) -> Answer {
         let length = self.body.len().to_string();
         let has_length = self.header("content-length").is_some() && self.body.is_empty();
         let adds_length = !self.is_chunked && !self.is_cut && !has_length && ![204, 304].contains(&self.status);
         let own = self.headers.iter().filter(|(name, _)| name != "content-length" || has_length);
         let fields = own.map(|(name, value)| (name.as_str(), value.as_str()));
         let fields = fields.chain(adds_length.then_some(("content-length", length.as_str())));
-        Answer::new(self.status, fields, name, &self.chunks, Box::new(Cursor::new(self.body.clone())), self.is_cut)
+        Answer::new(
+            self.status,
+            fields,
+            name,
+            &self.schedule(is_timed),
+            Box::new(Cursor::new(self.body.clone())),
+            self.is_cut,
+        )
     }
 }
 

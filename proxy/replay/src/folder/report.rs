@@ -2,6 +2,8 @@
 
 use std::path::PathBuf;
 
+use super::slot::{Slot, Verdict};
+
 const MAX_LISTED: usize = 1000;
 
 #[derive(Clone, Debug, Default)]
@@ -9,6 +11,8 @@ pub struct Report {
     pub replayed: u64,
     /// Each file that was written, with a remark if an answer in it is an error or was cut.
     pub recorded: Vec<String>,
+    /// Each file that was moved, and where to.
+    pub moved: Vec<String>,
     /// How many files were recorded again and had the same answers.
     pub unchanged: u64,
     pub missed: u64,
@@ -19,6 +23,8 @@ pub struct Report {
     pub warnings: Vec<String>,
     pub used: Vec<PathBuf>,
     pub unused: Vec<PathBuf>,
+    /// The files of tests that are gone, which another test has used.
+    pub borrowed: Vec<PathBuf>,
 }
 
 impl Report {
@@ -33,6 +39,30 @@ impl Report {
 
     pub(super) fn warn(&mut self, warning: String) {
         add(&mut self.warnings, warning);
+    }
+
+    /// Adds what became of a file, once it is saved.
+    pub(super) fn add_file(&mut self, slot: &Slot, verdict: Verdict) {
+        let path = slot.path.display();
+        let replies = &slot.recording.replies;
+        let dropped = slot.answers().find(|reply| {
+            verdict == Verdict::Failed
+                && !replies.contains(reply)
+                && (reply.fault().is_some() || !slot.earlier.is_empty())
+        });
+        if let Some(reply) = dropped {
+            let answer = reply.fault().map_or_else(String::new, |fault| format!(" ({fault})"));
+            self.warn(format!("the new answer{answer} to {} was not kept, since only a run that passes keeps an error or replaces an answer", slot.recording.request.name()));
+        }
+        if slot.was_written && *replies != slot.earlier {
+            let remark =
+                replies.iter().find_map(|reply| reply.fault()).map_or_else(String::new, |fault| format!(" ({fault})"));
+            self.recorded.push(format!("{path}{remark}"));
+        } else if dropped.is_none() && slot.answers().next().is_some() && !slot.is_refused {
+            self.unchanged += 1;
+        }
+        let paths = if slot.times_asked == 0 { &mut self.unused } else { &mut self.used };
+        paths.push(slot.path.clone());
     }
 
     /// Takes out the misses and failures so far, as sentences.

@@ -10,7 +10,7 @@ use tapstone_adapters::credentials::Endpoint;
 use tapstone_core::Id;
 
 use super::{
-    Report,
+    Report, by_test,
     context::FolderContext,
     file::{self, EXTENSION, Edit},
     lock::RecordingLock,
@@ -28,7 +28,7 @@ const MAX_ATTEMPTS: usize = 10_000;
 
 #[derive(Default)]
 pub(super) struct Scope {
-    folder: PathBuf,
+    pub folder: PathBuf,
     pub slots: Vec<Slot>,
     by_key: HashMap<Id, Vec<usize>>,
     callers: CallerTracker,
@@ -53,6 +53,8 @@ pub(super) struct Reservation {
     pub attempt: usize,
     /// The answer that the file had in this position before the run.
     pub earlier: Option<Arc<Reply>>,
+    /// The unused slot that `earlier` comes from, if the request is new.
+    pub former: Option<usize>,
     pub has_other_caller: bool,
     pub lock: Option<RecordingLock>,
 }
@@ -93,6 +95,9 @@ impl Scope {
             for n in common.matches(asked, mode) {
                 same.push(self.add(Slot { is_borrowed: true, ..common.slots[n].clone() }));
             }
+        }
+        if same.is_empty() && common.is_some() && !self.folder.ends_with(by_test::SHARED) {
+            same.extend(self.adopt(context, asked));
         }
         let has_other_caller = self.callers.is_other_caller(asked.key, &asked.masked);
         let Some(&first) = same.first() else {
@@ -194,6 +199,9 @@ impl Scope {
     }
 
     fn reserve(&mut self, n: usize, asked: &MaskedRequest, lock: Option<RecordingLock>) -> Step {
+        let is_new = self.slots[n].attempts.is_empty() && self.slots[n].earlier.is_empty();
+        let former = is_new.then(|| self.former(asked)).flatten();
+        let of_former = former.and_then(|former| self.slots[former].earlier.first().cloned());
         let slot = &mut self.slots[n];
         if slot.attempts.len() >= MAX_ATTEMPTS {
             return Step::Miss(format!("it was asked more than the limit of {MAX_ATTEMPTS} times"));
@@ -201,10 +209,56 @@ impl Scope {
         let has_other_caller = self.callers.is_other_caller(asked.key, &asked.masked);
         self.callers.add(asked.key, &asked.masked);
         let position = slot.attempts.iter().filter(|attempt| !matches!(attempt, Attempt::Failed)).count();
-        let earlier = slot.earlier.get(position).or(slot.earlier.last()).cloned();
+        let earlier = slot.earlier.get(position).or(slot.earlier.last()).cloned().or(of_former);
         slot.times_asked += 1;
         slot.attempts.push(Attempt::Pending);
-        Step::Record(Reservation { slot: n, attempt: slot.attempts.len() - 1, earlier, has_other_caller, lock })
+        Step::Record(Reservation { slot: n, attempt: slot.attempts.len() - 1, earlier, former, has_other_caller, lock })
+    }
+
+    /// Returns the unused slot that most likely has this request as it was before its prompt changed.
+    fn former(&self, asked: &MaskedRequest) -> Option<usize> {
+        let model = asked.reduced.body.value.get("model");
+        // An answer of OpenAI's Responses repeats parts of its request.
+        if Endpoint::at(&asked.reduced.path) != Endpoint::Model || asked.reduced.path.ends_with("/responses") {
+            return None;
+        }
+        let is_candidate = |(_, slot): &(usize, &Slot)| {
+            slot.times_asked == 0
+                && slot.earlier.len() == 1
+                && slot.reduced.path == asked.reduced.path
+                && slot.reduced.body.value.get("model") == model
+        };
+        let mut nearest = Nearest::to(&asked.reduced, asked.received.host_filter());
+        for (n, slot) in self.slots.iter().enumerate().filter(is_candidate).take(MAX_COMPARED) {
+            nearest.consider(n, &slot.reduced, &slot.recorded_at);
+        }
+        nearest.found().map(|nearest| nearest.number)
+    }
+
+    /// Takes over the request's file from a test that is gone, as after a rename. If nothing may be written, the file
+    /// is used where it lies.
+    fn adopt(&mut self, context: &FolderContext, asked: &MaskedRequest) -> Option<usize> {
+        let strays = context.known_tests.lock().strays_with(asked.key, &context.root, &context.rules);
+        let likeness = |slot: &Slot| by_test::likeness(slot.path.parent().unwrap_or(&slot.path), &self.folder);
+        let strays = strays.into_iter().filter(|slot| slot.recorded_at.is_for(asked.received.host_filter()));
+        let mut slot = strays.max_by_key(likeness)?;
+        let (from, to) = (slot.path.display().to_string(), self.folder.display());
+        if context.setup.record == Record::None {
+            self.report.warn(format!("{from} belongs to a test that is gone; a run that may record moves it to {to}"));
+            self.report.borrowed.push(slot.path.clone());
+            slot.is_borrowed = true;
+            return Some(self.add(slot));
+        }
+        match file::move_to(&slot.path, &self.folder, &context.root) {
+            Ok(path) => {
+                self.report.moved.push(format!("{from} to {to}"));
+                Some(self.add(Slot { path, ..slot }))
+            }
+            Err(error) => {
+                self.report.fail(format!("{from} cannot be moved to {to}: {error}"));
+                None
+            }
+        }
     }
 
     fn explain(&self, context: &FolderContext, common: Option<&Self>, asked: &MaskedRequest) -> String {

@@ -18,12 +18,21 @@ pub(super) struct Settings {
     ignore_pattern: Vec<String>,
     mask: Vec<String>,
     once: bool,
+    timing: Timing,
     #[serde(alias = "secrets_from")]
     secrets_from: Vec<PathBuf>,
     #[serde(alias = "not_secret")]
     not_secret: Vec<String>,
     pub pass: Vec<String>,
     servers: Vec<String>,
+}
+
+#[derive(Default, Deserialize, PartialEq)]
+#[serde(rename_all = "lowercase")]
+enum Timing {
+    #[default]
+    Instant,
+    Recorded,
 }
 
 impl Settings {
@@ -36,6 +45,7 @@ impl Settings {
         setup.ignore.append(&mut settings.ignore);
         setup.mask.append(&mut settings.mask);
         setup.once |= settings.once;
+        setup.recorded_timing.get_or_insert(settings.timing == Timing::Recorded);
         setup.ignore_patterns.append(&mut settings.ignore_pattern);
         if let Some(wrong) = settings.not_secret.iter().find(|fingerprint| !setup.scanner.allow(fingerprint)) {
             return Err(refuse(format!(

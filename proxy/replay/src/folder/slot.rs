@@ -21,7 +21,7 @@ pub(super) struct Slot {
     pub recorded_at: RecordedServer,
     pub edit: Edit,
     pub times_asked: usize,
-    /// Whether the file lies at the top of the folder, for any test to use.
+    /// Whether the file lies outside the test's own folder.
     pub is_borrowed: bool,
     /// Whether another worker recorded the file in this run.
     pub is_current: bool,
@@ -29,6 +29,8 @@ pub(super) struct Slot {
     pub attempts: Vec<Attempt>,
     /// The file's replies before this run recorded any.
     pub earlier: Vec<Arc<Reply>>,
+    /// The scope's slot for the request as it was before a change, if this file has taken over its answer.
+    pub former: Option<usize>,
     pub was_written: bool,
     /// Whether writing has stopped, because the file would hold a secret or could not be written.
     pub is_refused: bool,
@@ -38,9 +40,15 @@ pub(super) struct Slot {
 pub(super) enum Attempt {
     Pending,
     Failed,
-    /// The client left before the end, either because the test does so or because of Ctrl-C.
-    Left(Arc<Reply>),
     Done(Arc<Reply>),
+}
+
+/// How the test or command stands.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Verdict {
+    Running,
+    Passed,
+    Failed,
 }
 
 impl Slot {
@@ -56,6 +64,7 @@ impl Slot {
             is_borrowed: false,
             is_current: false,
             attempts: Vec::new(),
+            former: None,
             was_written: false,
             is_refused: false,
         }
@@ -66,19 +75,35 @@ impl Slot {
         Ok(Self::new(path.into(), recording, edit, rules))
     }
 
-    /// Returns what the file should hold now. Earlier answers beyond this run's stay, unless the run `has_passed`.
-    pub fn replies(&self, has_passed: bool, keeps_repeats: bool) -> Vec<Arc<Reply>> {
+    /// Returns this run's answers, in order.
+    pub fn answers(&self) -> impl Iterator<Item = &Arc<Reply>> {
+        self.attempts.iter().filter_map(|attempt| if let Attempt::Done(reply) = attempt { Some(reply) } else { None })
+    }
+
+    /// Returns whether `reply` is a new error, cut or timeout. Only a test that passes shows that it was meant.
+    pub fn is_suspect(&self, reply: &Arc<Reply>) -> bool {
+        reply.fault().is_some() && !self.earlier.contains(reply)
+    }
+
+    /// Returns what the file should hold now.
+    pub fn replies(&self, verdict: Verdict, keeps_repeats: bool) -> Vec<Arc<Reply>> {
         let mut replies = Vec::new();
         for attempt in &self.attempts {
             match attempt {
-                Attempt::Done(reply) => replies.push(reply.clone()),
-                Attempt::Left(reply) if has_passed => replies.push(reply.clone()),
-                Attempt::Failed => {}
-                Attempt::Pending | Attempt::Left(_) => break,
+                Attempt::Done(reply) if verdict == Verdict::Passed || !self.is_suspect(reply) => {
+                    replies.push(reply.clone())
+                }
+                Attempt::Pending | Attempt::Done(_) if verdict == Verdict::Running => break,
+                _ => {}
             }
         }
-        if !has_passed || replies.is_empty() {
+        if verdict == Verdict::Failed {
+            replies.splice(..self.earlier.len().min(replies.len()), self.earlier.iter().cloned());
+        } else if verdict == Verdict::Running || replies.is_empty() {
             replies.extend(self.earlier.iter().skip(replies.len()).cloned());
+        }
+        if replies == self.earlier {
+            return replies;
         }
         // A replay repeats the last answer anyway.
         let request = &self.recording.request;

@@ -11,9 +11,10 @@ use super::{
     file::stem,
     masked_request::MaskedRequest,
     reply::{MAX_ANSWER_BYTES, Reply},
+    reuse,
     scope::Reservation,
     secret_check,
-    slot::{Attempt, Slot},
+    slot::{Attempt, Slot, Verdict},
 };
 use crate::answer::Answer;
 
@@ -61,20 +62,24 @@ impl AnswerWriter {
             return None;
         }
         let live = Reply { has_other_caller: self.reservation.has_other_caller, ..live }.tidied(&request.method);
-        let (reply, refusal) = self.without_credentials(live.clone());
-        let earlier = self.reservation.earlier.clone().filter(|earlier| earlier.is_like(&reply, request));
+        let (reply, refusal) = without_credentials(&self.context, &self.asked, live.clone(), self.reservation.attempt);
+        let mut earlier = self.reservation.earlier.clone().filter(|earlier| earlier.is_like(&reply, request));
+        if self.reservation.former.is_some() {
+            earlier = earlier.and_then(|earlier| reuse::with_counts_of(&earlier, &reply)).map(Arc::new);
+        }
+        let former = self.reservation.former.filter(|_| earlier.is_some());
         let for_client = earlier.clone().filter(|earlier| earlier.has_ids(request)).unwrap_or_else(|| Arc::new(live));
         let reply = earlier.unwrap_or_else(|| Arc::new(reply));
         self.active.note_call(&self.context, &self.asked, &reply, true);
 
         let mut scope = self.active.scope.lock();
         let slot = &mut scope.slots[self.reservation.slot];
-        let answer = for_client.to_answer(stem(&slot.path)).unmarked();
-        slot.attempts[self.reservation.attempt] =
-            if ending == Ending::ClientLeft { Attempt::Left(reply) } else { Attempt::Done(reply) };
+        let answer = for_client.to_answer(stem(&slot.path), false).unmarked();
+        slot.attempts[self.reservation.attempt] = Attempt::Done(reply);
+        slot.former = slot.former.or(former);
         let was_refused = slot.is_refused;
         slot.is_refused |= refusal.is_some();
-        match refusal.or_else(|| save(&self.context, slot, false).err()) {
+        match refusal.or_else(|| save(&self.context, slot, Verdict::Running).err()) {
             Some(problem) if !was_refused => scope.report.fail(problem),
             Some(_) => {}
             None => {
@@ -85,29 +90,28 @@ impl AnswerWriter {
         }
         Some(answer)
     }
+}
 
-    /// Returns the reply with its credentials replaced, and the reason not to write it if a secret remains.
-    fn without_credentials(&self, mut reply: Reply) -> (Reply, Option<String>) {
-        let MaskedRequest { request, key, masked, .. } = &*self.asked;
-        let issued = self.context.credential_finder().replace(
-            &mut reply,
-            &request.path,
-            &format!("{key} {}", self.reservation.attempt),
-        );
-        let mut stand_ins = self.context.stand_ins.lock();
-        for (real, stand_in) in issued {
-            stand_ins.learn(stand_in, real.value);
-        }
-        // Servers echo the key that they refuse.
-        let own =
-            masked.values.iter().filter(|value| !value.contains(';')).filter_map(|value| value.rsplit(' ').next());
-        let own: Vec<&str> =
-            own.filter(|value| value.len() >= 12 && looks_random(value) && !value.contains(STAND_IN)).collect();
-        stand_ins.hide_in(&mut reply, &own);
-        let refusal =
-            secret_check::refusal(&self.context, request, &reply, own.iter().copied().chain(stand_ins.secrets()));
-        (reply, refusal)
+/// Returns the reply with its credentials replaced, and the reason not to write it if a secret remains.
+pub(super) fn without_credentials(
+    context: &FolderContext,
+    asked: &MaskedRequest,
+    mut reply: Reply,
+    attempt: usize,
+) -> (Reply, Option<String>) {
+    let MaskedRequest { request, key, masked, .. } = asked;
+    let issued = context.credential_finder().replace(&mut reply, &request.path, &format!("{key} {attempt}"));
+    let mut stand_ins = context.stand_ins.lock();
+    for (real, stand_in) in issued {
+        stand_ins.learn(stand_in, real.value);
     }
+    // Servers echo the key that they refuse.
+    let own = masked.values.iter().filter(|value| !value.contains(';')).filter_map(|value| value.rsplit(' ').next());
+    let own: Vec<&str> =
+        own.filter(|value| value.len() >= 12 && looks_random(value) && !value.contains(STAND_IN)).collect();
+    stand_ins.hide_in(&mut reply, &own);
+    let refusal = secret_check::refusal(context, request, &reply, own.iter().copied().chain(stand_ins.secrets()));
+    (reply, refusal)
 }
 
 impl Drop for AnswerWriter {
@@ -123,11 +127,11 @@ impl Drop for AnswerWriter {
 }
 
 /// Writes the slot's file, unless its answers are unchanged or the file was refused.
-pub(super) fn save(context: &FolderContext, slot: &mut Slot, has_passed: bool) -> Result<(), String> {
+pub(super) fn save(context: &FolderContext, slot: &mut Slot, verdict: Verdict) -> Result<(), String> {
     if slot.attempts.is_empty() || slot.is_refused {
         return Ok(());
     }
-    let replies = slot.replies(has_passed, context.setup.once);
+    let replies = slot.replies(verdict, context.setup.once);
     if replies == slot.recording.replies {
         return Ok(());
     }

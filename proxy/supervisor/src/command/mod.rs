@@ -3,6 +3,7 @@
 pub(crate) mod agents;
 pub(crate) mod environment;
 pub(crate) mod go;
+pub(crate) mod handover;
 pub(crate) mod node;
 pub(crate) mod process_tree;
 pub(crate) mod roots;

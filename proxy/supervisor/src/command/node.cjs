@@ -25,7 +25,8 @@ function install(proxy, isReplay) {
 
   const { connect, _write, _writev, push } = net.Socket.prototype;
   const connectSecurely = tls.connect;
-  const us = { host: bare(proxy.hostname), port: Number(proxy.port || 80) };
+  const first = address(proxy);
+  let us = first;
   const credentials = `${decodeURIComponent(proxy.username)}:${decodeURIComponent(proxy.password)}`;
   const login = proxy.password ? `Proxy-Authorization: Basic ${Buffer.from(credentials).toString("base64")}\r\n` : "";
 
@@ -120,6 +121,14 @@ function install(proxy, isReplay) {
   net.Socket.prototype.connect = function (/** @type {any[]} */ ...given) {
     // `net.connect` passes its arguments as one array.
     const [options, onConnect] = Array.isArray(given[0]) ? given[0] : given;
+    // Newer versions of Node read the proxy variables at their start, before a test runner's plugin took over.
+    if (
+      us !== first &&
+      authority(options && options.host, options && options.port) === authority(first.host, first.port)
+    ) {
+      announced = undefined;
+      return Reflect.apply(connect, this, [{ ...options, ...us }, onConnect]);
+    }
     if (!announced || !options || !isOurs(options)) {
       return Reflect.apply(connect, this, given);
     }
@@ -154,7 +163,17 @@ function install(proxy, isReplay) {
     });
   });
   // Older versions forget the subscribers of a channel that nothing refers to.
-  Reflect.set(process, INSTALLED, channel);
+  Reflect.set(process, INSTALLED, {
+    channel,
+    moveTo(/** @type {URL} */ other) {
+      us = address(other);
+    },
+  });
+}
+
+/** @param {URL} proxy */
+function address(proxy) {
+  return { host: bare(proxy.hostname), port: Number(proxy.port || 80) };
 }
 
 /** @param {string} host */
@@ -186,8 +205,13 @@ function hideProxyWarning() {
 // Deno loads this too. It follows the proxy variables by itself, and may forbid reading the environment.
 const { NODE_TAPSTONE_PROXY, NODE_TAPSTONE_REPLAY } =
   "Deno" in global ? /** @type {NodeJS.ProcessEnv} */ ({}) : process.env;
-// Node 16 was the first with all that `install` requires.
-if (NODE_TAPSTONE_PROXY && Number.parseInt(process.versions.node, 10) >= 16 && !(INSTALLED in process)) {
+if (NODE_TAPSTONE_PROXY && INSTALLED in process) {
+  // A test runner's plugin loads this a second time when it takes over from `tapstone run`.
+  if (LATE in process) {
+    Reflect.get(process, INSTALLED).moveTo(new URL(NODE_TAPSTONE_PROXY));
+  }
+} else if (NODE_TAPSTONE_PROXY && Number.parseInt(process.versions.node, 10) >= 16) {
+  // Node 16 was the first with all that `install` requires.
   install(new URL(NODE_TAPSTONE_PROXY), NODE_TAPSTONE_REPLAY === "1");
   hideProxyWarning();
 }

@@ -65,7 +65,7 @@ fn name(what: &str, items: impl ExactSizeIterator<Item = String>) {
 }
 
 /// What the flags of `run` ask of its replay.
-pub(crate) struct ReplayOptions<'a> {
+pub struct ReplayOptions<'a> {
     pub passed: &'a [String],
     pub sets_base_urls: bool,
     pub is_verbose: bool,

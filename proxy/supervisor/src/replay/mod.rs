@@ -15,10 +15,7 @@ use tapstone_relay::Authority;
 use tapstone_replay::{Folder, Hooks, Library, Tally};
 use tempfile::TempDir;
 
-use self::{
-    folder::ReplayOptions,
-    network::{CommandNetwork, NetworkReporter},
-};
+use self::network::{CommandNetwork, NetworkReporter};
 use crate::{
     ca,
     command::{
@@ -34,7 +31,8 @@ use crate::{
     platform::{assignment, child, signals},
 };
 
-pub use self::folder::default_record;
+pub use self::folder::{ReplayOptions, default_record};
+pub use crate::command::handover::Handover;
 
 const NOTHING_ASKED: &str = "nothing was asked of the replay, so the command may have used a live model. \
     If its client ignores proxies, add --set-base-urls or set the client's base URL";
@@ -152,12 +150,17 @@ pub(crate) fn run(
     listener: Listener,
     library: Library,
     mut command: Command,
+    command_len: usize,
     request: &ReplayOptions<'_>,
 ) -> Result {
     let processes = ProcessTree::adopt();
     let printer = Printer::start(io::stderr())?;
     let ReplayEnvironment { network, preload, bundles } =
         ReplayEnvironment::prepare(settings, sources, &listener, &mut command, request, processes.clone(), &printer)?;
+    let handover = request.folder.map(|_| Handover::offer(&mut command, command_len, bundles.path())).transpose()?;
+    if handover.is_none() {
+        Handover::withdraw(&mut command);
+    }
     let hooks = ReplayHooks::new(settings, &printer, request.is_verbose);
     let (has_exited, watcher) = match child::start(&mut command) {
         Ok(started) => started.watch()?,
@@ -169,9 +172,18 @@ pub(crate) fn run(
     let has_passed = ended.status.success() && !ended.saw_ctrl_c;
     let (was_asked, is_sound) = match request.folder {
         Some(folder) => {
-            let report = runtime.block_on(folder.finish(has_passed));
+            let mut report = runtime.block_on(folder.finish(has_passed));
             printer.flush();
-            folder::sum_up(folder, &report, has_passed, request)?
+            let has_plugin = handover.as_ref().is_some_and(Handover::was_accepted);
+            if has_plugin {
+                // The plugin has summed up, and only it knows what its tests used.
+                report.unused.clear();
+            }
+            if has_plugin && report.used.is_empty() && report.missed == 0 {
+                (true, true)
+            } else {
+                folder::sum_up(folder, &report, has_passed, request)?
+            }
         }
         None => {
             sum_up(tally, &printer);

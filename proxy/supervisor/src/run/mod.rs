@@ -74,7 +74,7 @@ pub fn replay(
         folder: folder.as_ref(),
         drops_unused,
     };
-    replay::run(settings, sources, listener, library, command, &request)
+    replay::run(settings, sources, listener, library, command, args.command.len(), &request)
 }
 
 /// Runs the command, records its traffic into the ledger, and returns its exit code.
@@ -89,6 +89,7 @@ pub fn record(
     let listener = bind(&settings)?;
     settings.proxy_token = settings.proxy_token.or_else(|| options::new_token(&listener));
     let mut command = agents::command(args.command)?;
+    replay::Handover::withdraw(&mut command);
     let session = settings
         .session
         .get_or_insert_with(|| format!("run-{}", terminal::short_id(tapstone_store::random_tag())))
