@@ -82,7 +82,7 @@ def test_ollama_js_under_tapstone_ollama(tapstone, in_front, python):
     running, private = in_front
     printed = tapstone.run("node", "-e", OLLAMA_JS, NODE_PATH=NODE_PATH).stdout
     assert "`tapstone ollama` is running on" in tapstone("ollama", code=1).stderr
-    assert "systemctl disable --now ollama" in tapstone("ollama", "--listen", f":{private}", code=1).stderr
+    assert "systemctl stop ollama" in tapstone("ollama", "--listen", f":{private}", code=1).stderr
     running.stop()
     assert tapstone.json("show", "last")["text"] + "\n" == printed
     assert tapstone.json("sessions")["argv"] == ["ollama", "serve"] and not is_listening(private)

@@ -74,7 +74,8 @@ def test_the_walk_from_capture_to_a_third_party(tapstone, ollama, models):
 
 def test_the_page_for_agents(tapstone):
     script = "".join(block for block in blocks("docs/agents.md") if not block.startswith(("claude", "ln ")))
-    assert "PRESENT" in shell(tapstone, script).stdout
+    said = shell(tapstone, script).stdout
+    assert "Found 1 declared source" in said and "PRESENT" in said
 
 
 APP = """

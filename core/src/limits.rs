@@ -1,6 +1,6 @@
 //! The switch for the limits that bound memory when evidence is read.
 //!
-//! Version 0.1.0 could write bundles and provtrail lines that exceed the limits, and those must still open.
+//! Bundles and provtrail lines that were written with format 1 can exceed the limits, and those must still open.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -9,7 +9,7 @@ static ARE_LIFTED: AtomicBool = AtomicBool::new(false);
 /// The advice appended to an error that [`lift`] would have prevented.
 pub const HOW_TO_LIFT: &str = "if you trust it and have the memory, set TAPSTONE_UNLIMITED=1";
 
-/// Lets this process read bundles, packages and provtrail lines as large as version 0.1.0 accepted.
+/// Lets this process read bundles, packages and provtrail lines as large as format 1 allowed.
 pub fn lift() {
     ARE_LIFTED.store(true, Relaxed);
 }

@@ -34,6 +34,7 @@ pub use evidence::{
     transfer::{Delivery, receive, send},
 };
 
+pub use evidence::instructions::instructions_for;
 pub use note::note;
 pub use stage::publish_file;
 pub use views::{har::write_har, markdown::write_markdown, rows::write_jsonl, write_parquet};

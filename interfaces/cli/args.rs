@@ -27,23 +27,26 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Record until Ctrl-C
+    /// Record a scripted session into a temporary ledger, with no model or key
+    #[command(after_help = "Example:\n  tapstone demo")]
+    Demo,
+    /// Record whatever you point at it, until Ctrl-C
     #[command(after_help = "Example:\n  tapstone serve\n  OLLAMA_HOST=127.0.0.1:11435 ollama run llama3.2")]
     #[command(args = setting_flags::service())]
     Serve,
     /// Record one command, with no change to it
     #[command(after_help = "Example:\n  tapstone run -- python app.py")]
     Run(Box<run::Args>),
-    /// List exchanges and gaps, oldest first
+    /// List the requests that were recorded, oldest first
     #[command(after_help = "Example:\n  tapstone log --since 2h --outcome failed")]
     Log(inspect::log::Args),
     /// List conversations by their first question, with turns, tokens, cost and tools
     #[command(after_help = "Example:\n  tapstone conversations --since today")]
     Conversations(inspect::conversations::Args),
-    /// Show one exchange, or a whole conversation
+    /// Show one request with its answer, or a whole conversation
     #[command(after_help = "Example:\n  tapstone show last\n  tapstone show --conversation last")]
     Show(inspect::show::Args),
-    /// Check every hash in a ledger, and name what is damaged
+    /// Check that nothing in a ledger was changed, and name what was
     #[command(after_help = "Example:\n  tapstone verify\n  tapstone verify --expect-file anchors.txt")]
     Verify(verify::Args),
     /// Run `ollama serve` behind tapstone, to record every local client
@@ -67,7 +70,7 @@ pub enum Command {
         after_help = "Example:\n  tapstone diff last\n  tapstone diff last~1 last\n  tapstone diff --session before --session after"
     )]
     Diff(inspect::diff::Args),
-    /// Verify, then assert what was recorded, as a gate in CI
+    /// Fail a CI job unless the recorded calls keep to your limits
     #[command(after_help = "Example:\n  tapstone check --min-calls 1 --no-failures --no-gaps")]
     Check(testing::check::Args),
     /// Serve the recorded answers, with no model present
@@ -85,7 +88,7 @@ pub enum Command {
     /// Print the exact bytes of a request or response
     #[command(after_help = "Example:\n  tapstone cat last response | jq .")]
     Cat(inspect::cat::Args),
-    /// Verify, then print the anchor to keep somewhere else
+    /// Print the ledger's latest hash, to keep elsewhere as an anchor
     #[command(after_help = "Example:\n  tapstone head >> anchors.txt")]
     Head(share::head::Args),
     /// List what was exported, erased, transferred or handed in
@@ -97,19 +100,19 @@ pub enum Command {
     /// Sign a package with your OpenSSH key
     #[command(after_help = "Example:\n  tapstone sign evidence --key ~/.ssh/id_ed25519")]
     Sign(share::sign::Args),
-    /// Anchor a package in a Git commit
+    /// Commit a package's hash to a Git repository, to date it
     #[command(after_help = "Example:\n  tapstone anchor evidence --git-repo ~/anchors")]
     Anchor(share::anchor::Args),
-    /// Disclose one body of a package with parts of it masked
+    /// Copy one body out of a package, with parts of it masked
     #[command(after_help = "Example:\n  tapstone redact evidence disclosure --text hunter2")]
     Redact(share::redact::Args),
     /// Hand a package over, with a signed offer and receipt
     #[command(subcommand, after_help = "Example:\n  tapstone transfer send evidence outbox --from lab --to auditor")]
     Transfer(share::transfer::Action),
-    /// Add a file or value to the ledger, as DECLARED
+    /// Add a file or a statement of your own to the ledger
     #[command(after_help = "Example:\n  tapstone record --file prompt.txt --operation prompt.approved")]
     Record(share::record::Args),
-    /// Append the manifest identity of a range of the ledger
+    /// Seal a range of records with a PROVENANCE manifest hash
     #[command(after_help = "Example:\n  tapstone finalize --records 1..250")]
     Finalize(share::finalize::Args),
     /// Delete content for good, and keep the record that it existed
@@ -118,28 +121,28 @@ pub enum Command {
     /// Erase old content, by age or by total size
     #[command(after_help = "Example:\n  tapstone prune --older-than 30d")]
     Prune(maintain::prune::Args),
-    /// Declare a source, as provtrail does
+    /// Note a source that you or an agent used, as provtrail does
     #[command(after_help = "Example:\n  tapstone add --url https://example.com/report --claim \"Sales rose\"")]
     Add(Box<agents::add::Args>),
-    /// List the declared sources, and whether each was seen being fetched
+    /// List those sources, and whether each was seen being fetched
     #[command(after_help = "Example:\n  tapstone sources --since today")]
     Sources(flags::Listing),
     /// Serve the ledger to an agent, over MCP on stdio
     #[command(after_help = "Example:\n  claude mcp add tapstone -- tapstone mcp")]
     Mcp(agents::mcp::Args),
-    /// A hook for Claude Code
+    /// Tell Claude Code when it has named no source
     #[command(subcommand, after_help = "Example:\n  echo '{\"session_id\": \"abc\"}' | tapstone hook stop")]
     Hook(agents::hook::Event),
-    /// Copy the ledger to a store, and print its URL there
+    /// Back the ledger up to S3 or a folder, and print its URL there
     #[command(after_help = "Example:\n  tapstone push s3://evidence/prod")]
     Push(maintain::push::Args),
-    /// Copy, restore or mend a ledger from a store
+    /// Copy, restore or repair a ledger from its backup
     #[command(after_help = "Example:\n  tapstone pull s3://evidence/prod copies")]
     Pull(maintain::pull::Args),
     /// Recover interrupted runs and compress the ledger now
     #[command(after_help = "Example:\n  tapstone compact")]
     Compact(maintain::compact::Args),
-    /// The local certificate authority for --intercept
+    /// Find the certificate that clients must trust for HTTPS recording
     #[command(
         after_help = "Example:\n  curl --cacert \"$(tapstone ca path)\" --proxy 127.0.0.1:11435 https://example.com"
     )]

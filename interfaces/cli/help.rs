@@ -12,7 +12,7 @@ use crate::{
 
 /// The headings of `--help`, with their commands. Each command of the first group is shown with an example.
 const GROUPS: [(&str, &[&str]); 7] = [
-    ("Start here", &["serve", "run", "log", "show", "verify"]),
+    ("Start here", &["demo", "run", "serve", "log", "show", "verify"]),
     ("Look around", &["conversations", "ui", "tui", "search", "stats", "diff", "cat", "sessions", "history"]),
     ("Test", &["check", "replay", "import", "resend"]),
     ("Hand evidence over", &["head", "export", "sign", "anchor", "redact", "transfer", "record", "finalize"]),
@@ -34,7 +34,7 @@ const HELP_OVERRIDES: [(&str, &str, &str); 6] = [
         "Ask Ollama which weights and window it has loaded, and record the answer [default: true]",
     ),
 ];
-const WITHOUT_SETTINGS: &[&str] = &["sign", "anchor", "redact", "hook", "trust", "completions", "man"];
+const WITHOUT_SETTINGS: &[&str] = &["demo", "sign", "anchor", "redact", "hook", "trust", "completions", "man"];
 const WITH_REVEAL: &[&str] = &[
     "serve", "run", "ollama", "log", "show", "search", "diff", "resend", "sessions", "history", "sources", "export",
     "ui", "tui", "mcp",
@@ -171,10 +171,17 @@ mod tests {
         let pages =
             fs::read_dir(root.join("docs")).unwrap().map(|page| page.unwrap().path()).chain([root.join("README.md")]);
         let text: String = pages.filter_map(|page| fs::read_to_string(page).ok()).collect();
-        let blocks =
-            text.split("```").skip(1).step_by(2).filter(|block| block.starts_with("sh") || block.starts_with("yaml"));
+        let blocks = text
+            .split("```")
+            .skip(1)
+            .step_by(2)
+            .filter(|block| ["sh", "yaml", "console"].iter().any(|kind| block.starts_with(kind)));
         let all: Vec<_> = blocks
-            .flat_map(str::lines)
+            .flat_map(|block| {
+                block.lines().filter_map(move |line| {
+                    if block.starts_with("console") { line.strip_prefix("$ ") } else { Some(line) }
+                })
+            })
             .filter(|line| !line.contains("$("))
             .flat_map(|line| calls(line.trim().trim_start_matches("- run:")))
             .collect();

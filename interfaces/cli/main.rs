@@ -4,7 +4,7 @@
 //! of the command's name, beside its `Args`. A command returns an [`exit::Result`], and [`exit::report`] turns an error
 //! into a message and an exit code. `serve` and `ollama` have no file, because [`tapstone_supervisor`] does their work.
 //!
-//! [`run`] and [`verify`] stand alone. The other commands are in folders that follow the groups of `--help`:
+//! [`demo`], [`run`] and [`verify`] stand alone. The other commands are in folders that follow the groups of `--help`:
 //! [`inspect`], [`testing`], [`share`], [`maintain`], [`agents`] and [`setup`].
 //!
 //! Commands share [`flags`] for filters, keys and the like, [`setting_flags`] for the flags that are also settings, and
@@ -13,9 +13,11 @@
 mod agents;
 mod args;
 mod confirm;
+mod demo;
 mod exit;
 mod flags;
 mod help;
+mod hints;
 mod inspect;
 mod invocation;
 mod maintain;
@@ -51,7 +53,14 @@ fn main() -> ExitCode {
 }
 
 fn parse_and_run() -> ExitCode {
-    let matches = help::command().get_matches_from(arguments());
+    let arguments = arguments();
+    let matches = match help::command().try_get_matches_from(&arguments) {
+        Ok(matches) => matches,
+        Err(error) => match arguments.get(1).and_then(|command| hints::hint(&error, command.to_str()?)) {
+            Some(hint) => return exit::report(exit::Usage(hint).into()),
+            None => error.exit(),
+        },
+    };
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     dispatch(cli, Sources::with_flags(setting_flags::given(&matches))).unwrap_or_else(exit::report)
 }
@@ -89,7 +98,7 @@ fn dispatch(cli: Cli, sources: Sources) -> exit::Result {
     if cli.reveal {
         tapstone_adapters::secrets::reveal_secrets();
     }
-    if let Some(folder) = &sources.data_folder {
+    if let Some(folder) = sources.data_folder.as_ref().filter(|_| !matches!(cli.command, Command::Demo)) {
         tapstone_store::remember_heads_in(folder.join("heads"));
     }
     tapstone_verify::waiting::on_long_wait(|message| console::note(message));
@@ -98,7 +107,13 @@ fn dispatch(cli: Cli, sources: Sources) -> exit::Result {
     // The commands that listen handle signals themselves.
     if !matches!(
         cli.command,
-        Command::Serve | Command::Run(_) | Command::Ollama | Command::Replay(_) | Command::Ui(_) | Command::Fixture(_)
+        Command::Demo
+            | Command::Serve
+            | Command::Run(_)
+            | Command::Ollama
+            | Command::Replay(_)
+            | Command::Ui(_)
+            | Command::Fixture(_)
     ) {
         platform::signals::handle_signals_as_pid_1();
         tapstone_store::scratch::before_first_scratch(|| {
@@ -111,6 +126,7 @@ fn dispatch(cli: Cli, sources: Sources) -> exit::Result {
         Command::Serve => Ok(serve::serve(&settings()?, &sources, inspect::ui::start_beside_recorder)?),
         Command::Ollama => Ok(ollama::serve(&settings()?, &sources, inspect::ui::start_beside_recorder)?),
         Command::Run(args) => run::main(settings()?, &sources, &args),
+        Command::Demo => demo::main(),
         Command::Tethered { command } => Ok(platform::tether::run(&command)),
         Command::Verify(args) => verify::main(&settings()?, &args),
 

@@ -33,7 +33,7 @@ pub struct Args {
     /// Answer from this folder of text files, and record into it what it lacks. No ledger is written
     #[arg(long, value_name = "DIR", conflicts_with_all = ["capture_stdio", "replay"])]
     recordings: Option<PathBuf>,
-    /// What goes to its server and into --recordings [default: missing; none if CI is set]
+    /// Which requests to send to the real server and record [default: missing; none if CI is set]
     #[arg(long, value_enum, value_name = "WHICH")]
     record: Option<RecordMode>,
     /// After a successful run, delete the files of --recordings that it did not use

@@ -91,7 +91,7 @@ pub fn recording() -> Vec<Arg> {
     vec![
         value("listen", "ADDR", "Where to listen [default: 127.0.0.1:11435]"),
         list("upstream", "URL", "The server to pass requests to [default: OLLAMA_HOST, else 127.0.0.1:11434]. NAME=URL adds one under /NAME"),
-        value("policy", "POLICY", "What gives way when recording cannot keep up: fail-open (the record; default) or fail-closed (the traffic)"),
+        value("policy", "POLICY", "If recording cannot keep up: fail-open lets traffic pass unrecorded (default), and fail-closed makes it wait"),
         value("session", "NAME", "A name for this run, to filter by later"),
         switch("quiet", "Print no line for each exchange").short('q'),
         value("ask_ollama", "BOOL", "Ask Ollama which weights and window it has loaded, and record the answer [default: false]").num_args(0..=1).require_equals(true).default_missing_value("true"),
@@ -110,7 +110,7 @@ pub fn recording() -> Vec<Arg> {
         value("max_body", "SIZE", "Keep only the hash of a larger body [default: 256MiB]").help_heading(KEPT),
         switch("allow_remote", "Allow --listen beyond loopback. Forward proxying then needs the proxy token").help_heading(REMOTE),
         value("proxy_token", "TOKEN", "The proxy token; prefer TAPSTONE_PROXY_TOKEN [default: a new one each time]").help_heading(REMOTE),
-        list("allow_host", "NAME", "Another name by which clients may address us, besides local ones; * matches anything").help_heading(REMOTE),
+        list("allow_host", "NAME", "Another name by which clients may reach tapstone, besides local ones; * matches anything").help_heading(REMOTE),
         value("push", "URL", "Keep a copy in this store: s3://BUCKET/PREFIX or file:///PATH").help_heading(FLEET),
         value("push_every", "TIME", "How often, besides at the stop [default: 1m]").help_heading(FLEET),
         encrypt_to().help_heading(FLEET),

@@ -37,6 +37,7 @@ mod layout;
 mod leaks;
 mod limits;
 mod matching;
+mod newcomers;
 mod overload;
 mod parents;
 mod parts;

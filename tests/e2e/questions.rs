@@ -200,9 +200,9 @@ fn a_gate_passes_only_on_what_it_could_establish() {
     expect(&[("--enforce", 0, "UNKNOWN"), ("--no-gaps", 1, "UNKNOWN")]);
     record_chats(&home, "", &[]);
     expect(&[
-        ("", 0, "MISSING"),
-        ("--enforce", 2, "MISSING"),
-        ("--no-failures", 1, "MISSING"),
+        ("", 0, "Nothing matches"),
+        ("--enforce", 2, "Nothing matches"),
+        ("--no-failures", 1, "Nothing matches"),
         ("--max-calls 0", 0, "pass"),
     ]);
     record_chats(&home, "--session s", &[("a:latest", &["1234"]), ("b", &["12"])]);
@@ -210,7 +210,7 @@ fn a_gate_passes_only_on_what_it_could_establish() {
         (
             "--min-calls 2 --max-calls 2 --only-model a,b --no-failures --no-gaps --max-tokens 5 --session-id s",
             0,
-            "PRESENT",
+            "Found 2 exchanges",
         ),
         ("--min-calls 3", 1, "fewer than 3"),
         ("--min-calls 2 --model a", 1, "fewer than 2"),

@@ -64,7 +64,7 @@ fn twenty_calls_go_again_to_the_named_server_alone_and_the_comparison_says_what_
     let fifth = "Question 5\n  answer text:\n    - Plain\n    + Better\n      answer\n  tokens in 5, out 2 → 3;";
     assert!(shown.contains(fifth) && shown.contains("answer tool_calls: added"), "{shown}");
     assert_eq!(shown.matches("model: was \"old\", now \"new\"").count(), 1, "{shown}");
-    assert!(shown.contains("20 pairs (DERIVED). Changed: prompts 0, answers 5, tool calls 1"), "{shown}");
+    assert!(shown.contains("20 pairs. Changed: prompts 0, answers 5, tool calls 1"), "{shown}");
     let summary = home.objects("diff --session a --session b").pop().unwrap();
     assert_eq!([&summary["before"]["output_tokens"], &summary["after"]["output_tokens"]], [40, 60]);
     assert!(home.text("diff last~20 last").ends_with("answer text:\n  - Plain\n  + Better\n    answer\n"));

@@ -31,7 +31,7 @@ fn the_exit_code_and_output_are_the_commands_own() {
     for (script, code) in [("echo out", 0), ("echo out; exit 7", 7), ("echo out; kill -9 $$", 137)] {
         let Output { status, stdout, stderr } = shell(&home, "", script).output().unwrap();
         assert_eq!((status.code(), text(&stdout)), (Some(code), "out\n".into()));
-        assert!(text(&stderr).contains("no request came through") && text(&stderr).contains("Anchor: "));
+        assert!(text(&stderr).contains("no request came through") && text(&stderr).contains("recorded 0 exchanges"));
     }
     assert!(home.fails("run -- no-such-program", 127).contains("no such program"));
     let endings: Vec<_> =

@@ -117,7 +117,8 @@ impl Miss {
 
     fn of_change(FirstChange { cause, difference, .. }: FirstChange) -> Self {
         let Difference { place, before, after } = &difference;
-        let quoted = |text: &str| if text.is_empty() { "absent".into() } else { format!("“{text}”") };
+        let quoted =
+            |text: &str| if text.is_empty() { "absent".into() } else { format!("“{}”", text.replace('\n', "↵")) };
         let explanation = format!("{place} changed: it was {}, and is now {}", quoted(before), quoted(after));
         Self { difference: Some(difference), ..Self::new(cause, explanation) }
     }

@@ -1,5 +1,6 @@
 //! Bundles and packages made from a ledger's verified records.
 
+use super::instructions;
 use std::{collections::BTreeSet, path::Path};
 
 use tapstone_adapters::secrets::Scanner;
@@ -84,6 +85,9 @@ pub fn write_evidence(
     };
     verify_evidence(&writer.stage.path(""), &Options::default())?;
     writer.stage.publish()?;
+    if let Form::Package { .. } = form {
+        instructions::write(destination, instructions::FOR_A_PACKAGE)?;
+    }
     let root = reader.ledger().root();
     let noted = identities.iter().try_for_each(|&id| note::note_export(root, format, Some(id), destination));
     Ok(Exported { identities, exchanges, scope, unrecorded: noted.err() })

@@ -5,6 +5,7 @@ pub(crate) mod bundle;
 pub(crate) mod checkpoint;
 pub(crate) mod contents;
 pub(crate) mod gaps;
+pub(crate) mod instructions;
 pub(crate) mod packages;
 pub(crate) mod proof;
 pub(crate) mod provtrail;

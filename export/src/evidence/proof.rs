@@ -3,6 +3,7 @@
 //! The functions here take a plain [`Reader`], since verifying the whole ledger would cost far more than the proof. The
 //! reader's index need not be trusted: each proof is verified against the signed checkpoint before it is published.
 
+use super::instructions;
 use std::path::Path;
 
 use tapstone_adapters::secrets::Scanner;
@@ -85,6 +86,7 @@ pub fn write_proof(
         stage.put(tlog::WITHHELD, withheld.concat().as_bytes())?;
     }
     verify_and_publish(stage, checkpoint, out)?;
+    instructions::write(out, instructions::FOR_A_PROOF)?;
     Ok(ProofSummary { checkpoint: checkpoint.clone(), withheld: withheld.len() })
 }
 
@@ -103,6 +105,7 @@ pub fn write_consistency(reader: &mut Reader, published: &[Published], out: &Pat
         stage.put(name, text.as_bytes())?;
     }
     verify_and_publish(stage, older, out)?;
+    instructions::write(out, instructions::FOR_CONSISTENCY)?;
     Ok((older.size(), newer.size()))
 }
 

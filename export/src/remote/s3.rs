@@ -25,7 +25,7 @@ pub(super) struct Bucket {
     /// A second client is needed because a bucket with Object Lock requires checksums, and some stores reject them.
     with_checksums: AmazonS3,
     needs_checksums: Cell<bool>,
-    /// The prefix as it was typed, and as version 0.1.0 wrote it, with some characters escaped.
+    /// The prefix as it was typed, and as older stores have it, with some characters escaped.
     prefixes: [Path; 2],
     chosen_prefix: OnceCell<Path>,
     advice: Option<&'static str>,
@@ -58,7 +58,7 @@ impl Bucket {
         if self.needs_checksums.get() { &self.with_checksums } else { &self.plain }
     }
 
-    /// Returns the escaped prefix if version 0.1.0 has stored something under it, and otherwise the typed prefix.
+    /// Returns the escaped prefix if the store has something under it, and otherwise the typed prefix.
     fn prefix(&self) -> io::Result<&Path> {
         if let Some(chosen) = self.chosen_prefix.get() {
             return Ok(chosen);

@@ -15,10 +15,10 @@ const MAX_FILE_BYTES: u64 = 1 << 20;
 
 #[derive(clap::Args)]
 pub struct SecretFlags {
-    /// Also the secret values in this .env file
+    /// Also look for the secret values in this .env file
     #[arg(long, value_name = "FILE")]
     secrets_from: Vec<PathBuf>,
-    /// Pass over the find with this fingerprint, which only looks like a secret
+    /// Ignore a false alarm, by the 8 digits that are shown in its brackets
     #[arg(long, value_name = "FINGERPRINT", value_delimiter = ',')]
     not_secret: Vec<String>,
 }

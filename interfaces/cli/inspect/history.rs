@@ -54,7 +54,7 @@ fn details(reader: &mut Reader, record: &Record) -> Result<String> {
         }
         Event::Source(source) => vec![content_label(source.content)],
         Event::Erasure(erasure) => {
-            let artifacts = terminal::count(erasure.erased.len() as u64, "artifact");
+            let artifacts = terminal::count(erasure.erased.len() as u64, "item");
             let exchanges = terminal::count(erasure.erased_exchanges.len() as u64, "exchange");
             vec![erasure.reason.map(|reason| reason.to_string()), Some(format!("{artifacts} of {exchanges}"))]
         }

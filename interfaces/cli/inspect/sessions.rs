@@ -51,7 +51,7 @@ pub fn print(reader: &mut Reader, out: &mut dyn Write, run: &Run, detail: &Detai
         [Some(terminal::local_time(run.time)), run.until.map(|until| format!("until {}", terminal::local_time(until)))],
     )?;
     field(out, "session", [run.session.clone()])?;
-    field(out, "declared", [command_line(reader, detail)?])?;
+    field(out, "command", [command_line(reader, detail)?])?;
     field(out, "outcome", [Some(outcome(reader, run))])?;
     let mut totals = [("stdin", 0), ("stdout", 0), ("stderr", 0)];
     let mut records = RecordCursor::new(detail);

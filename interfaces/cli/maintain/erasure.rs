@@ -52,13 +52,13 @@ pub fn carry_out(reader: &mut Reader, request: &ErasureRequest, confirmation: &C
             require_consent()?;
         }
         let erased = planned.carry_out(reader)?;
-        let head = erased.head.map(|head| head.to_string()).unwrap_or_default();
+
         let hashes = if plan.leaves_hashes {
             "Records of formats 1 and 2 keep its hashes, so short content can be guessed. "
         } else {
             ""
         };
-        exit::print(|out| writeln!(out, "Erased. Anchor: {head}\n{hashes}Earlier exports and backups are untouched."))?;
+        exit::print(|out| writeln!(out, "Erased. {hashes}Earlier exports and backups are untouched."))?;
         warn_of_what_came_since(&erased);
         is_thorough &= erased.is_thorough();
     }
@@ -80,7 +80,7 @@ fn warn_of_what_came_since(erased: &Erased) {
         console::warn(format!("the unreadable bytes of {packs} went too, since they may have held this content"));
     }
     if erased.recorded_again > 0 {
-        let artifacts = terminal::count(erased.recorded_again as u64, "artifact");
+        let artifacts = terminal::count(erased.recorded_again as u64, "item");
         console::note(format!("the bytes of {artifacts} were recorded again meanwhile, and stay; run this again"));
     }
     for id in erased.newer_holders.iter().filter_map(Entry::id).take(MAX_LISTED).map(terminal::short_id) {
@@ -90,7 +90,7 @@ fn warn_of_what_came_since(erased: &Erased) {
 
 pub fn warn_of_what_is_left(plan: &Plan) {
     if plan.damaged > 0 {
-        let artifacts = terminal::count(plan.damaged as u64, "damaged artifact");
+        let artifacts = terminal::count(plan.damaged as u64, "damaged item");
         console::warn(format!(
             "this includes {artifacts}. Erasing does not excuse damage, so `tapstone verify` still fails"
         ));
@@ -101,7 +101,7 @@ pub fn warn_of_what_is_left(plan: &Plan) {
         );
     }
     if plan.in_use > 0 {
-        let artifacts = terminal::count(plan.in_use as u64, "artifact");
+        let artifacts = terminal::count(plan.in_use as u64, "item");
         console::note(format!(
             "an exchange that is still running has {artifacts} of these; run this again once it ends"
         ));

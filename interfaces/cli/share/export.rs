@@ -1,5 +1,6 @@
 //! `tapstone export`.
 
+use super::export_note::mention_instructions;
 use std::{
     ops::RangeInclusive,
     path::{Path, PathBuf},
@@ -202,11 +203,14 @@ fn write(
     let parts =
         if exported.identities.len() > 1 { format!(", in {} parts", exported.identities.len()) } else { String::new() };
     console::note(format!(
-        "exported {} to {}{parts}, with scope {}",
+        "exported {} to {}{parts}, which is {}",
         terminal::count(exported.exchanges, "exchange"),
         args.out.display(),
-        exported.scope.word()
+        if exported.scope.word() == "closed" { "the whole ledger" } else { "a part of the ledger" }
     ));
+    if args.format == Format::Package {
+        mention_instructions(&args.out);
+    }
     exit::print(|out| exported.identities.iter().try_for_each(|identity| writeln!(out, "{identity}")))
 }
 

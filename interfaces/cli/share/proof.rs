@@ -10,7 +10,7 @@ use tapstone_analysis::Reader;
 use tapstone_config::Settings;
 use tapstone_supervisor::console;
 
-use super::export_note::note_in_ledger;
+use super::export_note::{mention_instructions, note_in_ledger};
 use crate::{
     exit::{Result, usage},
     flags::checkpoints,
@@ -42,6 +42,7 @@ pub fn inclusion(
     let id = terminal::short_id(exchange.id);
     let size = proved.checkpoint.size();
     console::note(format!("exported to {} a proof that {id} is in the checkpoint of {size} records", out.display()));
+    mention_instructions(out);
     Ok(ExitCode::SUCCESS)
 }
 
@@ -53,7 +54,10 @@ pub fn consistency(settings: &Settings, ids: &[String], files: &[PathBuf], out: 
     let mut reader = Reader::open(&settings.ledger, Meter::for_index())?;
     let (older, newer) = tapstone_export::write_consistency(&mut reader, &published, out)?;
     note_in_ledger(&settings.ledger, "consistency", out);
-    let out = out.display();
-    console::note(format!("exported to {out} a proof that the checkpoint of {newer} records extends that of {older}"));
+    console::note(format!(
+        "exported to {} a proof that the checkpoint of {newer} records extends that of {older}",
+        out.display()
+    ));
+    mention_instructions(out);
     Ok(ExitCode::SUCCESS)
 }

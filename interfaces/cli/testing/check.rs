@@ -25,7 +25,7 @@ const ASSERTIONS: &str = "Assertions (with any of these, exit 1 unless all hold 
 pub struct Args {
     /// A ledger, or a plain provtrail file [default: as --ledger]
     path: Option<PathBuf>,
-    /// Exit 2 if the state is MISSING, as provtrail does
+    /// Exit 2 if nothing matches, as provtrail does
     #[arg(long)]
     enforce: bool,
     /// Print the result as JSON
@@ -103,7 +103,7 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
         && !invocation::is_provtrail()
         && args.filters.parse().is_ok();
     let code = exit::verdict(matches!(verdict, Verdict::Passed | Verdict::Reported) && !is_unsound, |out| {
-        if args.json { terminal::json(out, &gate) } else { print(out, &gate, verdict) }
+        if args.json { terminal::json(out, &gate) } else { print(out, &gate, verdict, is_unsound) }
     })?;
     Ok(if verdict == Verdict::NothingMatches { ExitCode::from(2) } else { code })
 }
@@ -129,8 +129,8 @@ fn evaluate(settings: &Settings, args: &Args, requirements: &Requirements) -> Re
     Ok(gate.unwrap_or_else(|error| unknown(&error)))
 }
 
-/// Prints the result. Without assertions it prints only the state, as provtrail does.
-fn print(out: &mut dyn Write, gate: &GateReport, verdict: Verdict) -> io::Result<()> {
+/// Prints the result. For provtrail's files and under its name, the last line is as provtrail prints it.
+fn print(out: &mut dyn Write, gate: &GateReport, verdict: Verdict, is_unsound: bool) -> io::Result<()> {
     let assertions = terminal::count(gate.assertions.len() as u64, "assertion");
     let failures = gate.assertions.iter().filter(|finding| !finding.passed).count();
     match (verdict, gate.state) {
@@ -144,5 +144,9 @@ fn print(out: &mut dyn Write, gate: &GateReport, verdict: Verdict) -> io::Result
         let outcome = if finding.passed { "pass" } else { "FAIL" };
         writeln!(out, "  {outcome}  {}: {}", finding.assertion, terminal::inline(&finding.detail))?;
     }
-    writeln!(out, "{}: {}", gate.state.word(), terminal::inline(&gate.reason))
+    match gate.summary.as_ref().filter(|_| !invocation::is_provtrail()) {
+        Some(summary) => writeln!(out, "{summary}"),
+        None if is_unsound => writeln!(out, "Cannot tell: {}", terminal::inline(&gate.reason)),
+        None => writeln!(out, "{}: {}", gate.state.word(), terminal::inline(&gate.reason)),
+    }
 }

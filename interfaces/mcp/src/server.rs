@@ -59,7 +59,7 @@ impl ServerHandler for Server {
     ) -> Result<CallToolResponse, ErrorData> {
         let router = Self::tool_router();
         let called = request.name.clone();
-        // Version 0.1.0 listed these tools as `provenance.record` and so on, and those names are accepted too.
+        // PROVENANCE names these tools `provenance.record` and so on, and those names are accepted too.
         request.name = called.replacen("provenance.", "provenance_", 1).into();
         let unknown = || ErrorData::invalid_params(format!("there is no tool {called:?}"), None);
         let schema = &router.get(&request.name).ok_or_else(unknown)?.input_schema;

@@ -38,7 +38,7 @@ const FORM: &str = "application/x-www-form-urlencoded";
 pub(crate) struct Ledger {
     reader: VerifiedReader,
     rules: MatchRules,
-    /// Rules that also mask the parameters which version 0.1.0 masked in this ledger, since `rules` keeps some of them.
+    /// Rules that also mask the parameters which format 1 masked in this ledger, since `rules` keeps some of them.
     older_rules: Option<MatchRules>,
     setup: Setup,
     recordings: Vec<LedgerRecording>,
@@ -276,7 +276,7 @@ fn reduced_requests(reader: &mut Reader, rules: &MatchRules, detail: &Detail) ->
     Ok(targets.into_iter().flat_map(with_each).collect())
 }
 
-/// Returns whether version 0.1.0 recorded the request. Every later version records where a request came from.
+/// Returns whether the request was recorded in format 1. Every later format records where a request came from.
 fn is_of_version_0_1(detail: &Detail) -> bool {
     detail.get::<Request>().is_some_and(|request| request.client.is_none())
 }

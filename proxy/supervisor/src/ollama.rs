@@ -30,8 +30,7 @@ const SERVE: [&str; 2] = ["ollama", "serve"];
 fn if_busy() -> String {
     format!(
         "If that is Ollama, stop it, and this command starts it again behind tapstone: {HOW_TO_STOP_OLLAMA}. \
-         Or move it, with OLLAMA_HOST=127.0.0.1:11433 in its environment, and take its place with \
-         `tapstone serve --listen 127.0.0.1:11434 --upstream 127.0.0.1:11433`"
+         To keep it that way, install tapstone into Ollama's service, as \"Run it for a team\" in the manual shows"
     )
 }
 

@@ -1,15 +1,21 @@
 //! `tapstone serve`: listens and records until it is stopped.
 
-use std::{io, process::ExitCode};
+use std::{
+    io,
+    net::{Ipv4Addr, SocketAddr},
+    process::ExitCode,
+    thread,
+};
 
 use tapstone_config::{Listen, Settings, Sources, Upstream};
+use tokio::sync::oneshot;
 
 use crate::{
     StartViewer,
     background::spans,
     ca,
     console::printer::Printer,
-    error::Result,
+    error::{Result, failed},
     listener::{Listener, upstreams},
     options,
     platform::{assignment, signals, variable},
@@ -54,6 +60,25 @@ pub fn serve(settings: &Settings, sources: &Sources, start_viewer: StartViewer) 
     }
     recording.until(stop, || ())?;
     Ok(ExitCode::SUCCESS)
+}
+
+/// Records for as long as `client` runs. It gets the address to send its requests to.
+pub fn record_client(
+    settings: &Settings,
+    sources: &Sources,
+    client: impl FnOnce(SocketAddr) -> io::Result<()> + Send + 'static,
+) -> Result<()> {
+    let listener = Listener::bind((Ipv4Addr::LOCALHOST, 0).into(), settings, "No port is free")?;
+    let proxy = options::proxy(settings, sources, &listener, &upstreams(settings, sources, listener.address)?)?;
+    let address = listener.local_address();
+    let recording = Recording::start(settings, sources, listener, proxy, None, |_, _| Ok(()))?;
+    let (running, has_ended) = oneshot::channel::<()>();
+    let client = thread::Builder::new().name("client".into()).spawn(move || {
+        let _dropped_last = running;
+        client(address)
+    })?;
+    recording.until(has_ended, || ())?;
+    Ok(client.join().map_err(|_| failed("the client crashed"))??)
 }
 
 pub(crate) fn announce(recording: &Recording, settings: &Settings, upstreams: &[Upstream]) {

@@ -18,7 +18,7 @@ pub fn open_unfollowed(options: &mut OpenOptions, path: &Path) -> io::Result<Fil
     }
 }
 
-/// Opens the file to lock for `name` in `folder`. On Unix that is the named file or folder itself, as in version 0.1.0.
+/// Opens the file to lock for `name` in `folder`. On Unix that is the named file or folder itself, as for format 1.
 pub fn open_lock(folder: &Path, name: &str, _: Access) -> io::Result<Option<File>> {
     let file = open_unfollowed(File::options().read(true), &folder.join(name))?;
     let kind = file.metadata()?.file_type();

@@ -147,7 +147,7 @@ fn check_set(parts: &[Part], identity: Id, findings: &mut Findings) -> Option<Sc
     scope.or_else(|| mismatch(Place::Whole, problem, findings))
 }
 
-/// Checks parts that name no set, as version 0.1.0 wrote them. They can be sound, but cannot show that none is missing.
+/// Checks parts that name no set, as exports of format 1 may be. They can be sound, but cannot show that none is missing.
 fn check_untied(parts: &[Part], findings: &mut Findings) -> Option<Scope> {
     let mut seen = HashSet::new();
     for part in parts {

@@ -76,11 +76,7 @@ impl Plan {
     pub fn extent(&self) -> String {
         let Erasure { artifacts, exchanges, .. } = &self.erasure;
         let size = ByteSize(artifacts.iter().map(|artifact| artifact.len).sum());
-        format!(
-            "{} ({size}) of {}",
-            count(artifacts.len() as u64, "artifact"),
-            count(exchanges.len() as u64, "exchange")
-        )
+        format!("{} ({size}) of {}", count(artifacts.len() as u64, "item"), count(exchanges.len() as u64, "exchange"))
     }
 
     /// Returns whether carrying out the plan would change nothing.

@@ -49,6 +49,9 @@ pub struct Requirements {
 pub struct GateReport {
     pub state: Presence,
     pub reason: String,
+    /// What was verified and found, in plain words. Only tapstone's own evidence has this.
+    #[serde(skip)]
+    pub summary: Option<String>,
     /// The `seq` of one record that matches.
     pub matched_seq: Option<u64>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -89,7 +92,7 @@ impl Presence {
 
 impl GateReport {
     pub fn new(state: Presence, reason: impl ToString, matched_seq: Option<u64>) -> Self {
-        Self { state, reason: reason.to_string(), matched_seq, assertions: Vec::new() }
+        Self { state, reason: reason.to_string(), matched_seq, summary: None, assertions: Vec::new() }
     }
 }
 

@@ -1,6 +1,7 @@
 //! Counts what the assertions are about, and judges each assertion.
 
 use std::collections::{BTreeMap, HashSet};
+use tapstone_adapters::terminal;
 
 use tapstone_adapters::{
     model::{is_model_origin, is_package_host},
@@ -262,6 +263,16 @@ impl<'a> Tally<'a> {
             let caveat = if counts.gaps.count > 0 { ", but it has a gap there" } else { "" };
             GateReport::new(Presence::Missing, format!("{subject} verifies, and nothing in it matches{caveat}"), None)
         };
+        let found = [(counts.exchanges, "exchange"), (counts.sources, "declared source")];
+        let found =
+            found.into_iter().filter(|(number, _)| *number > 0).map(|(number, thing)| terminal::count(number, thing));
+        gate.summary = Some(match (gate.state, counts.gaps.count) {
+            (Presence::Present, _) => {
+                format!("Found {}, and {subject} is intact.", Vec::from_iter(found).join(" and "))
+            }
+            (_, 0) => format!("Nothing matches, and {subject} is intact."),
+            _ => format!("Nothing matches, and {subject} is intact, but it has a gap there."),
+        });
         gate.assertions = self.requirements.assertions.iter().map(|assertion| self.counts.judge(assertion)).collect();
         gate
     }

@@ -227,7 +227,7 @@ impl Summary {
         let pairs = terminal::count(self.pairs, "pair");
         write!(
             out,
-            "{pairs} (DERIVED). Changed: prompts {prompts_changed}, answers {answers_changed}, tool calls {tool_calls_changed}"
+            "{pairs}. Changed: prompts {prompts_changed}, answers {answers_changed}, tool calls {tool_calls_changed}"
         )?;
         if *not_compared > 0 {
             write!(out, ". Not compared: {not_compared}")?;

@@ -44,7 +44,7 @@ pub fn main(settings: &Settings, scanner: &Scanner, filter: &Filter, limit: Opti
 }
 
 fn print(out: &mut dyn Write, leak: &Leak) -> io::Result<()> {
-    writeln!(out, "{}  DERIVED", leak.heading())?;
+    writeln!(out, "{}", leak.heading())?;
     writeln!(out, "  first in  {}", log::line(&leak.first))?;
     let source = match (&leak.tool_call, &leak.message) {
         (Some((name, arguments)), _) => {

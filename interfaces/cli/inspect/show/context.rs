@@ -115,7 +115,7 @@ pub fn print(out: &mut dyn Write, context: &Context, is_whole: bool) -> io::Resu
             names.join(", ")
         )?;
     }
-    writeln!(out, "\n~ marks an estimate. All of this is DERIVED.")
+    writeln!(out, "\n~ marks an estimate.")
 }
 
 /// Prints the turns. If there are too many, these are the ones that missed the cache or grew most.

@@ -208,7 +208,7 @@ fn print_summary(out: &mut dyn Write, exchange: &Exchange, problem: Option<Strin
         }),
         exchange.finish_reason.as_ref().map(|reason| format!("finish reason {reason}")),
     ];
-    field(out, "declared", declared)?;
+    field(out, "reported", declared)?;
     print_details(out, exchange)?;
     field(out, "erased", [exchange.erased.filter(|_| !exchange.in_store).map(terminal::local_time)])?;
     field(
@@ -248,7 +248,7 @@ fn print_details(out: &mut dyn Write, exchange: &Exchange) -> Result<()> {
         exchange.context_window.map(|window| format!("a window of {window} tokens")),
         exchange.gpu_percent.map(|percent| format!("{percent}% on the GPU")),
     ];
-    field(out, "weights", weights)?;
+    field(out, "loaded", weights)?;
     let caller = [("user ", &exchange.user), ("app ", &exchange.app), ("from ", &exchange.client)];
     field(out, "caller", caller.map(|(word, name)| name.as_ref().map(|name| format!("{word}{name}"))))?;
     let derived = [
@@ -257,7 +257,7 @@ fn print_details(out: &mut dyn Write, exchange: &Exchange) -> Result<()> {
         exchange.cost_usd.map(|cost| format!("cost {cost}")),
         exchange.local.then(|| "a local model".into()),
     ];
-    field(out, "derived", derived)?;
+    field(out, "inferred", derived)?;
     let mut warnings = exchange.warning_details().iter();
     Ok(warnings.try_for_each(|found| field(out, "warning", [Some(format!("{}: {}", found.warning, found.message))]))?)
 }

@@ -49,7 +49,17 @@ impl child::RunningCommand {
 /// Prints why the command could not start, and returns the exit code that a shell would give.
 fn cannot_start(command: &Command, error: &io::Error) -> ExitCode {
     let is_missing = error.kind() == ErrorKind::NotFound;
-    let cause = if is_missing { "there is no such program; check its name and PATH".into() } else { error.to_string() };
+    let program = command.get_program().to_string_lossy();
+    let cause = match is_missing {
+        true if program.contains(' ') && command.get_args().len() == 0 => {
+            format!(
+                "there is no such program. Leave the quotes out, or for a line of shell write `tapstone run -- sh -c {}`",
+                tapstone_adapters::terminal::shell_word(&program)
+            )
+        }
+        true => "there is no such program; check its name and PATH".into(),
+        false => error.to_string(),
+    };
     console::note(format!("cannot run {}: {cause}", command.get_program().display()));
     ExitCode::from(if is_missing { 127 } else { 126 })
 }

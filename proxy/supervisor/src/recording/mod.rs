@@ -234,11 +234,11 @@ fn line(summary: &Summary) -> String {
 pub fn describe_recovery(recovered: &Recovered) -> String {
     match recovered {
         Recovered::Crash { run, gap_from, open_exchanges, torn_bytes } => format!(
-            "run {} did not stop cleanly. Declared a gap from {}, ended {} and kept {}",
+            "run {} did not stop cleanly, so there is a gap from {}. Ended {}, and kept {}",
             terminal::short_id(*run),
             terminal::local_time(*gap_from),
             terminal::count(*open_exchanges as u64, "open exchange"),
-            terminal::count(*torn_bytes, "torn byte"),
+            terminal::count(*torn_bytes, "half-written byte"),
         ),
         Recovered::Damage { path, problem } => format!(
             "{} is damaged: {problem}. It stays as it is, and recording goes on in a new file, after a gap that names it. See `tapstone verify`",
@@ -264,7 +264,7 @@ fn describe_calls(overview: &Overview, totals: &Totals, cost_and_warnings: Vec<S
     parts.join(", ")
 }
 
-fn describe_run(Stopped { head, totals }: &Stopped, overview: &Overview) -> String {
+fn describe_run(Stopped { totals, .. }: &Stopped, overview: &Overview) -> String {
     let mut parts = vec![format!("recorded {}", terminal::count(totals.exchanges, "exchange"))];
     match totals.failed.saturating_sub(overview.failed_model_calls) {
         0 => {}
@@ -274,5 +274,5 @@ fn describe_run(Stopped { head, totals }: &Stopped, overview: &Overview) -> Stri
     if totals.gaps > 0 {
         parts.push(terminal::count(totals.gaps, "gap"));
     }
-    format!("{}. Anchor: {}", parts.join(", "), head.map_or("none".into(), |head| head.to_string()))
+    parts.join(", ")
 }

@@ -28,7 +28,7 @@ use super::SystemProxy;
 /// Without `SO_REUSEADDR`, a port stays taken for a minute after a stop.
 pub(crate) const REUSES_ADDRESSES: bool = true;
 pub(crate) const HOW_TO_STOP_OLLAMA: &str =
-    "`sudo systemctl disable --now ollama`, `brew services stop ollama`, or quit the Ollama app";
+    "`sudo systemctl stop ollama`, `brew services stop ollama`, or quit the Ollama app";
 pub(crate) const TEMPORARY_FOLDER: &str = "TMPDIR";
 
 pub fn with_large_stack(main: fn() -> ExitCode) -> ExitCode {
