@@ -34,7 +34,7 @@ jobs:
           - { module: run, run: ci/lane frameworks agents conversations }
           - { module: ollama, run: ci/lane ollama truncation explain manual }
           - { module: replay, run: ci/lane replay recordings }
-          - { module: evidence, run: ci/lane evidence proofs provtrail release1 lean }
+          - { module: evidence, run: ci/lane evidence proofs provtrail format1 lean }
           - { module: fleet, run: ci/lane fleet stores services backup }
           - { module: interfaces, run: ci/lane viewer terminal mcp }
           - { module: packages, run: ci/lane install packages }
@@ -43,7 +43,7 @@ jobs:
     timeout-minutes: 40
     steps:
       - uses: actions/checkout@v5
-        # The release1 lane builds an earlier commit.
+        # The format1 lane builds an earlier commit.
         with: { fetch-depth: 0 }
       - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal --component clippy
       - uses: actions/setup-python@v6

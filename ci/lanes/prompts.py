@@ -21,7 +21,7 @@ CHARACTERS = {"prose": 3.8, "code": 3.2, "table": 6.0, "japanese": 0.55}
 
 @functools.cache
 def released(folder: str) -> str:
-    """The text of a folder as release 1 had it, so that a seed always gives the same prompts."""
+    """The text of a folder as commit 1aec90a had it, so that a seed always gives the same prompts."""
     lines = ["git", "grep", "-hI", "", "1aec90a", "--", folder]
     return subprocess.run(lines, cwd=CI.parent, capture_output=True, text=True, check=True).stdout
 

@@ -6,7 +6,7 @@ Every client runs in a network namespace that has only loopback, where the vendo
 import hashlib
 
 import pytest
-import release1
+import format1
 from harness import TOOLS, installed
 from island import PROGRAMS, Island
 
@@ -119,7 +119,7 @@ def test_a_listener_on_ipv6_or_with_a_token_serves_every_client(tapstone, island
 def test_what_release_1_recorded_through_base_urls_replays_without_them(island, variables):
     script = MESSAGES + LANGCHAIN + 'print(ChatOpenAI(model="m").invoke(messages).content)'
     command = [TOOLS / "langchain/bin/python", "-c", script]
-    original, requests = island(release1.binary(), "run", "--", *command, **variables)
+    original, requests = island(format1.binary(), "run", "--", *command, **variables)
     assert len(requests) == 2
     replayed, requests = island.run("--replay", "ledger", "--", *command)
     assert (replayed.stdout, requests) == (original.stdout, [])

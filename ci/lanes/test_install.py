@@ -46,6 +46,7 @@ def records_and_verifies(home, binary, ollama):
     assert home("cat", "last", "response").stdout == answer.stdout and home.json("log")["outcome"] == "complete"
     assert home.json("verify", "--complete")["exchange_count"] == 1
     home("export", "--format", "parquet", "rows.parquet")
+    assert "github-pat" in home("demo", TMPDIR=home.path).stdout
 
 
 def test_cargo_install_from_git(tapstone, ollama):

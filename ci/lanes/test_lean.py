@@ -8,9 +8,9 @@ import shutil
 import subprocess
 
 import pytest
-import release1
+import format1
 from harness import installed, sha256
-from release1 import ROOT
+from format1 import ROOT
 from test_proofs import ask, model  # noqa: F401 (a fixture)
 
 FORMAL = ROOT / "tests/formal"
@@ -75,7 +75,7 @@ def test_an_axiom_of_our_own_would_be_seen(built, tmp_path):
 
 def cases(workspace, output, count):
     """Each question, and the answer of the Rust in `workspace`."""
-    done = release1.cargo(workspace, output, "build", "--locked", "--workspace", "--example", "cases")
+    done = format1.cargo(workspace, output, "build", "--locked", "--workspace", "--example", "cases")
     assert done.returncode == 0, done.stderr
     printed = subprocess.run(
         [output / "debug/examples/cases", str(count)], stdout=subprocess.PIPE, text=True, check=True

@@ -64,6 +64,7 @@ def records_verifies_and_replays(user, program, upstream):
     assert user("run", "--replay", user.ledger, "--upstream", ":1", "--", "sh", "-c", ASK).stdout == answer
     user("export", "--format", "parquet", "rows.parquet")
     user("run", "--", "sh", "-c", "exit 7", code=7)
+    assert "github-pat" in user("demo", TMPDIR=user.path).stdout
 
 
 def test_the_wheel_in_a_new_venv(user, wheel, binary, model):  # noqa: F811

@@ -515,7 +515,7 @@ def test_a_suite_of_pytest_recording_is_imported_and_passes_unchanged(tapstone, 
     for cassette in (app.path / "tests/cassettes").glob("*/test_stream*"):
         cassette.write_bytes(b"\xef\xbb\xbf" + cassette.read_bytes().replace(b"\n", b"\r\n"))
 
-    assert "wrote 5 recordings" in app.run(tapstone.binary, "import", "tests/cassettes", "--to", "tests/recordings")
+    assert "wrote 5 recordings" in app.run(tapstone.binary, *from_manual("tapstone import").split()[1:])
     assert "tests/recordings/tests/test_app/test_error" in app.recordings()
     assert not any("planted" in path.read_text() for path in app.path.rglob("*.http.toml"))
     shutil.rmtree(app.path / "tests/cassettes")

@@ -1,4 +1,4 @@
-//! Reading, saving, listing and removing recordings files. `docs/recordings.md` shows such a file.
+//! Reading, saving, listing and removing recordings files. `docs/replay.md` shows such a file.
 
 use std::{
     fs::{self, File},

@@ -1,29 +1,29 @@
-"""The evidence that release 1 wrote still opens, and can grow."""
+"""The evidence that commit 1aec90a wrote still opens, and can grow."""
 
 import os
 import shutil
 import subprocess
 
 import pytest
-import release1
+import format1
 import varied_ledger
 from harness import PATIENCE, Home
-from release1 import ROOT
+from format1 import ROOT
 
 READERS = {
     name: f"tapstone:reader/{name}/v{n}" for name, n in [("ollama", 2), ("openai", 3), ("anthropic", 3), ("gemini", 3)]
 }
 
 
-def home_of_release1(path):
+def home_of_format1(path):
     home = Home(path)
-    home.binary = release1.binary()
+    home.binary = format1.binary()
     return home
 
 
 @pytest.fixture(scope="module")
 def written(tmp_path_factory):
-    home = home_of_release1(tmp_path_factory.mktemp("written"))
+    home = home_of_format1(tmp_path_factory.mktemp("written"))
     try:
         varied_ledger.write(home)
     finally:
@@ -35,10 +35,10 @@ def written(tmp_path_factory):
 
 @pytest.fixture
 def old(written, tapstone):
-    """Release 1, in the same home as `tapstone`, which holds a new copy of all that release 1 wrote."""
+    """Commit 1aec90a, in the same home as `tapstone`, which holds a new copy of all that commit 1aec90a wrote."""
     # The harness reads a server's port from its output file, so it must not find an earlier one.
     shutil.copytree(written, tapstone.path, dirs_exist_ok=True, ignore=shutil.ignore_patterns("output-*"))
-    return home_of_release1(tapstone.path)
+    return home_of_format1(tapstone.path)
 
 
 def losses(old, new, path=""):
@@ -70,7 +70,7 @@ def test_only_an_added_key_is_no_loss():
 
 
 def correct(answers):
-    """Puts the right values where release 1's answers about the varied ledger were wrong."""
+    """Puts the right values where commit 1aec90a's answers about the varied ledger were wrong."""
     # A call whose recorder was killed is a call, and its request names the model. One such run was recovered.
     killed = {"recovered": {"calls": 1, "failures": 1}, "interrupted": {"calls": 1, "failures": 0}}
     for row in (row for answer in answers.values() for row in answer):
@@ -96,7 +96,7 @@ def correct(answers):
 
 
 def assert_same_answers(old, tapstone, commands, code=0, correct=None):
-    # Release 1 answers everything first, so that it never sees what today's program leaves in the cache.
+    # Commit 1aec90a answers everything first, so that it never sees what today's program leaves in the cache.
     before = {command: old.objects(*command.split(), code=code) for command in commands}
     assert [command for command in commands if not before[command]] == []
     if correct:
@@ -202,7 +202,7 @@ def test_the_ledger_grows_and_release_1_still_verifies_its_exports(old, tapstone
 
 def test_a_request_whose_parameters_release_1_masked_is_still_replayed(tapstone):
     target = "/download?sort_key=name&code=US"
-    with varied_ledger.serving(home_of_release1(tapstone.path), "masked") as proxy:
+    with varied_ledger.serving(home_of_format1(tapstone.path), "masked") as proxy:
         varied_ledger.post(proxy, target, b"everything", "large")
         proxy.stop()
     assert tapstone.json("log")["url"].endswith("?sort_key=***&code=***")
@@ -211,12 +211,12 @@ def test_a_request_whose_parameters_release_1_masked_is_still_replayed(tapstone)
     assert varied_ledger.send(replay, target + "&page=2", b"everything", "").getresponse().status == 422
 
 
-def test_release_1_fails_the_forgery_test():
-    """A test of forgeries that release 1 passed would be too weak to show that its faults are gone."""
+def test_commit_1aec90a_fails_the_forgery_test():
+    """A test of forgeries that commit 1aec90a passed would be too weak to show that its faults are gone."""
     name = "forgery::tampered_evidence_never_passes_as_the_original"
     # With --workspace, the features are those of the build that `cargo test --workspace` has made.
     command = ["cargo", "test", "--workspace", "--test", "e2e", "--", "--exact", name]
-    environment = os.environ | {"TAPSTONE_VERIFIER": release1.binary()}
+    environment = os.environ | {"TAPSTONE_VERIFIER": format1.binary()}
     done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
     assert f"test {name} ... FAILED" in done.stdout, done.stdout + done.stderr
     assert "these passed with other content" in done.stdout, done.stdout

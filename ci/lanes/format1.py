@@ -1,4 +1,4 @@
-"""Release 1, taken from git and built with the dependencies that the checkout has already compiled."""
+"""Commit 1aec90a, taken from git and built with the dependencies that the checkout has already compiled."""
 
 import atexit
 import functools
@@ -13,14 +13,14 @@ from harness import CI, TOOLS
 COMMIT = "1aec90a01cf42043dfe9626ecdd848f9cea4b371"
 ROOT = CI.parent
 TARGET = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target"))
-KEPT = TOOLS / f"release1-{COMMIT[:7]}"
+KEPT = TOOLS / f"format1-{COMMIT[:7]}"
 
 
 def extract(folder: Path) -> Path:
-    """Writes release 1's files into a new folder."""
+    """Writes commit 1aec90a's files into a new folder."""
     archive = subprocess.run(["git", "archive", COMMIT], cwd=ROOT, capture_output=True)
     assert archive.returncode == 0, (
-        f"Release 1 (commit {COMMIT[:7]}) is not in this clone. If the clone is shallow, run `git fetch --unshallow`.\n"
+        f"Commit {COMMIT[:7]} is not in this clone. If the clone is shallow, run `git fetch --unshallow`.\n"
         f"{archive.stderr.decode()}"
     )
     folder.mkdir()
