@@ -81,7 +81,7 @@ class Running:
         return eventually(pattern, look)
 
     def peak_memory(self) -> int:
-        """The program's own code counts for at most 16 MiB, which is all of an idle release. A debug build has far more."""
+        """The program's own code counts for at most 16 MiB, an idle release's size. A debug build has far more."""
         status = Path(f"/proc/{self.process.pid}/status").read_text()
         peak, code = (int(status.split(name)[1].split()[0]) << 10 for name in ["VmHWM:", "RssFile:"])
         return peak - max(0, code - (16 << 20))

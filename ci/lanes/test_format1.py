@@ -4,11 +4,11 @@ import os
 import shutil
 import subprocess
 
-import pytest
 import format1
+import pytest
 import varied_ledger
-from harness import PATIENCE, Home
 from format1 import ROOT
+from harness import PATIENCE, Home
 
 READERS = {
     name: f"tapstone:reader/{name}/v{n}" for name, n in [("ollama", 2), ("openai", 3), ("anthropic", 3), ("gemini", 3)]

@@ -5,8 +5,8 @@ Every client runs in a network namespace that has only loopback, where the vendo
 
 import hashlib
 
-import pytest
 import format1
+import pytest
 from harness import TOOLS, installed
 from island import PROGRAMS, Island
 

@@ -7,10 +7,10 @@ import re
 import shutil
 import subprocess
 
-import pytest
 import format1
-from harness import installed, sha256
+import pytest
 from format1 import ROOT
+from harness import installed, sha256
 from test_proofs import ask, model  # noqa: F401 (a fixture)
 
 FORMAL = ROOT / "tests/formal"

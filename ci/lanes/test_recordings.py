@@ -487,7 +487,8 @@ pytestmark = pytest.mark.vcr
 
 def ask(prompt, **more):
     messages = [{"role": "user", "content": prompt}]
-    return openai.OpenAI(api_key="sk-planted").chat.completions.create(model="smol", messages=messages, max_tokens=5, **more)
+    client = openai.OpenAI(api_key="sk-planted")
+    return client.chat.completions.create(model="smol", messages=messages, max_tokens=5, **more)
 
 @pytest.mark.parametrize("thing", ["fish", "a/b: c?"])
 def test_stream(thing):

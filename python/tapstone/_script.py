@@ -9,7 +9,7 @@ FILLER = "This answer is scripted, and no model wrote it."
 
 
 class Script:
-    """Answers for the test's next model calls, in order. They need no recording, and a step that is not used fails the test.
+    """Answers for the test's next model calls, in order. A step that is not used fails the test.
 
     Each method takes `times`, the number of calls that it answers, or None for all the rest. With `path`, it answers
     the requests whose path contains that text.

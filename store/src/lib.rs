@@ -21,6 +21,7 @@ mod create;
 mod disk;
 mod encode;
 mod erase;
+mod erasure;
 mod error;
 #[cfg(test)]
 mod fault_tests;
@@ -60,7 +61,8 @@ pub use clock::{Clock, random_tag};
 pub use content::Content;
 pub use copy::{Excerpt, Extent, Listed, Listing, StoredFile};
 pub use encode::{Batch, Encoder, Item};
-pub use erase::{Deleted, Erasure, delete_content, sweep_copy};
+pub use erase::{Deleted, delete_content, sweep_copy};
+pub use erasure::Erasure;
 pub use error::Error;
 pub use heads::{LastSeen, remember_heads_in};
 pub use holdings::Holding;

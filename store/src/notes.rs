@@ -1,8 +1,6 @@
 //! How a ledger relates to a store. This is no evidence, and a ledger works without it.
 
-use crate::{Error, Ledger, disk::DiskFile, nofollow};
-
-pub(crate) const LAST_PUSH: &str = "pushed";
+use crate::{Error, Ledger, disk::DiskFile, nofollow, platform::LAST_PUSH};
 
 const MAX_NOTE_BYTES: u64 = 4 << 10;
 

@@ -12,9 +12,9 @@ use crate::{
     Ledger, disk,
     error::{Error, IoContext},
     nofollow, platform,
+    platform::RESERVE,
 };
 
-pub(crate) const RESERVE: &str = "reserve";
 /// The reserve grows in steps of this size, and has one to spare for records.
 const STEP: u64 = 256 << 10;
 /// The reserve is left alone if the disk has this much more than twice its size free.

@@ -47,11 +47,6 @@ struct Frame<'a> {
 }
 
 impl Message {
-    /// Returns what a person can read of any message.
-    pub fn readable(&self) -> String {
-        self.text().unwrap_or_else(|| crate::text::binary_as_text(&self.payload))
-    }
-
     /// Returns the text of a text message, or the code and reason of a close message.
     pub fn text(&self) -> Option<String> {
         match (self.kind, self.payload.split_first_chunk()) {

@@ -1,5 +1,6 @@
 //! Lays out a form, an upload or a GraphQL message as named fields, for a person to read.
 
+use crate::http::websocket::Message;
 use encoding_rs::{UTF_8, WINDOWS_1252};
 use serde::Serialize;
 
@@ -100,8 +101,13 @@ fn of_part(part: &multipart::Part<'_>, body: &[u8]) -> BodyField {
     }
 }
 
+/// Returns what a person can read of any WebSocket message.
+pub fn readable_message(message: &Message) -> String {
+    message.text().unwrap_or_else(|| binary_as_text(&message.payload))
+}
+
 /// Returns the text that a binary message holds, compressed or not, or else its first bytes in hex.
-pub fn binary_as_text(message: &[u8]) -> String {
+fn binary_as_text(message: &[u8]) -> String {
     let codings = if let FileKind::Compressed(coding) = FileKind::of(message, "") { vec![coding] } else { Vec::new() };
     let is_text = |text: &String| !text.is_empty() && !text.contains(|c: char| c.is_control() && !c.is_whitespace());
     let text = decode(message, &codings, MAX_UNPACKED_BYTES).whole().and_then(|plain| in_charset(&plain, ""));

@@ -18,7 +18,7 @@ mod walk;
 
 pub use attachments::has_attachment;
 pub use body::{Decoded, Extent, Unread, decode, in_charset};
-pub use fields::{BodyField, MAX_FORM_BYTES, binary_as_text, form_fields, is_multipart};
+pub use fields::{BodyField, MAX_FORM_BYTES, form_fields, is_multipart, readable_message};
 pub(crate) use files::transcode;
 pub use fold::{fold, fold_with_places};
 pub use graphql::graphql_fields;

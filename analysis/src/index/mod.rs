@@ -5,9 +5,11 @@
 //! and the links between calls. A stamp shows whether another program has changed the database, which is then replaced.
 
 mod content;
+mod file_table;
 mod files;
 mod mark;
 mod platform;
+mod row_cache;
 mod rows;
 mod stamp;
 mod trigrams;
@@ -31,7 +33,7 @@ use tapstone_store::Ledger;
 
 use self::{
     files::OpenFiles,
-    rows::RowCache,
+    row_cache::RowCache,
     stamp::{BUSY_TIMEOUT, Stamp, StampState},
 };
 use crate::Error;

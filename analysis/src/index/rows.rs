@@ -1,8 +1,7 @@
 //! The row of each entry. The table `entry` has the columns that choose rows, and the rows themselves are in files.
 
-use std::{collections::BTreeMap, num::NonZeroUsize, sync::Arc};
+use std::sync::Arc;
 
-use lru::LruCache;
 use rusqlite::{Params, params};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use tapstone_core::{Line, Tag};
@@ -10,7 +9,8 @@ use tapstone_store::Position;
 
 use super::{
     Index, encode,
-    files::{Digest, FileKind, Part},
+    files::{FileKind, Part},
+    row_cache::Page,
 };
 use crate::{
     Error,
@@ -21,7 +21,6 @@ use crate::{
 const PAGE_RECORDS: u64 = 64;
 const FILE_PAGES: u64 = 64;
 const FILE_RECORDS: u64 = FILE_PAGES * PAGE_RECORDS;
-const CACHED_PAGES: NonZeroUsize = NonZeroUsize::new(512).unwrap();
 /// A page that is larger than this has unusually long rows, and is not cached.
 const MAX_CACHED_PAGE_BYTES: usize = 256 << 10;
 
@@ -43,21 +42,6 @@ pub(crate) struct LineRef {
     offset: u64,
     pub len: u32,
     hash: [u8; 16],
-}
-
-/// Encoded rows, by their `seq`.
-type Page = BTreeMap<u64, Vec<u8>>;
-
-pub(super) struct RowCache {
-    /// The rows that this transaction has changed. They are written to files when it commits.
-    changed: Page,
-    pages: LruCache<Digest, Arc<Page>>,
-}
-
-impl Default for RowCache {
-    fn default() -> Self {
-        Self { changed: Page::new(), pages: LruCache::sparse(CACHED_PAGES) }
-    }
 }
 
 impl Row {

@@ -15,6 +15,7 @@ mod s3;
 #[cfg(feature = "s3")]
 mod s3_client;
 
+use self::pieces::stem;
 use std::{
     cell::RefCell,
     collections::{BTreeMap, BTreeSet},
@@ -145,11 +146,6 @@ fn in_folder(folder: &str, name: &str) -> String {
 /// Returns whether a file of a copy may hold content. Only the chain and empty notes do not.
 fn holds_content(name: &str) -> bool {
     name != "FORMAT" && !["events/", "runs/", pieces::NOTES].iter().any(|folder| name.starts_with(folder))
-}
-
-/// Returns a segment's or pack's name without its hash and extensions.
-fn stem(name: &str) -> &str {
-    name.split('.').next().unwrap_or(name)
 }
 
 fn is_ledger_id(name: &str) -> bool {

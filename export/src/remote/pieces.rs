@@ -8,8 +8,6 @@ use std::collections::BTreeMap;
 use tapstone_core::Id;
 use tapstone_store::Extent;
 
-use super::stem;
-
 pub(super) const NOTES: &str = "pushed/";
 /// A file's pieces are joined once it has this many.
 const JOIN_THRESHOLD: usize = 16;
@@ -115,6 +113,11 @@ pub(super) fn superseded(files: &BTreeMap<String, u64>) -> Vec<String> {
         }
     }
     names
+}
+
+/// Returns a segment's or pack's name without its hash and extensions.
+pub(super) fn stem(name: &str) -> &str {
+    name.split('.').next().unwrap_or(name)
 }
 
 #[cfg(test)]

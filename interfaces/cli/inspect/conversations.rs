@@ -1,13 +1,14 @@
 //! `tapstone conversations`.
 
 use std::io::Write;
+use tapstone_analysis::CacheTotals;
 
 use tapstone_adapters::terminal;
 use tapstone_analysis::{Conversation, Usd};
 use tapstone_config::Settings;
 use tapstone_supervisor::console;
 
-use super::{log::DEFAULT_LIMIT, stats};
+use super::log::DEFAULT_LIMIT;
 use crate::{exit::Result, flags::Filters, open::with_reader};
 
 const MAX_TOOLS_NAMED: usize = 3;
@@ -66,7 +67,7 @@ fn print(out: &mut dyn Write, conversation: &Conversation) -> Result<()> {
     let parts = totals(conversation)
         .into_iter()
         .chain([
-            Some(stats::cache_notes(&conversation.cache).join(", ")).filter(|notes| !notes.is_empty()),
+            Some(cache_notes(&conversation.cache).join(", ")).filter(|notes| !notes.is_empty()),
             tools(conversation, MAX_TOOLS_NAMED),
             caller,
         ])
@@ -103,6 +104,20 @@ pub fn cost(priced: Option<Usd>, unpriced_calls: u64, local_calls: u64) -> Strin
         (Some(cost), 0) => cost.to_string(),
         (Some(cost), count) => format!("{cost} + {count} unpriced"),
     }
+}
+
+/// Returns the cache's hit rate, and what its misses wasted by their cause.
+pub fn cache_notes(cache: &CacheTotals) -> Vec<String> {
+    let rate = cache.hit_rate().map(|rate| format!("{:.0}% of the input cached", 100.0 * rate));
+    let misses = cache.misses.iter().map(|(cause, waste)| {
+        let lost = [
+            Some(terminal::count(waste.lost_tokens, "token")),
+            waste.lost_usd.map(|it| it.to_string()),
+            waste.lost_micros.map(terminal::duration),
+        ];
+        format!("{} ×{} lost {}", cause.word(), waste.calls, Vec::from_iter(lost.into_iter().flatten()).join(" and "))
+    });
+    rate.into_iter().chain(misses).collect()
 }
 
 /// Lists up to `limit` of the tools that were called, the most used first.

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use jiff::tz::TimeZone;
 use tapstone_adapters::terminal;
-use tapstone_analysis::{CacheTotals, Group, Grouping, LIST_PRICES_DATE, Percentiles, Stats};
+use tapstone_analysis::{Group, Grouping, LIST_PRICES_DATE, Percentiles, Stats};
 use tapstone_config::Settings;
 
 use super::conversations;
@@ -135,7 +135,7 @@ pub fn print(out: &mut dyn Write, heading: &str, stats: &Stats) -> io::Result<()
     note(out, "Among them", parts)?;
     note(out, "Warnings", warnings)?;
     if !total.cache.misses.is_empty() {
-        writeln!(out, "\nCache: {}.", cache_notes(&total.cache).join("; "))?;
+        writeln!(out, "\nCache: {}.", conversations::cache_notes(&total.cache).join("; "))?;
     }
     note(out, "Not counted", left_out)?;
     if total.cost_usd.is_some() {
@@ -146,20 +146,6 @@ pub fn print(out: &mut dyn Write, heading: &str, stats: &Stats) -> io::Result<()
         )?;
     }
     Ok(())
-}
-
-/// Returns the cache's hit rate, and what its misses wasted by their cause.
-pub fn cache_notes(cache: &CacheTotals) -> Vec<String> {
-    let rate = cache.hit_rate().map(|rate| format!("{:.0}% of the input cached", 100.0 * rate));
-    let misses = cache.misses.iter().map(|(cause, waste)| {
-        let lost = [
-            Some(terminal::count(waste.lost_tokens, "token")),
-            waste.lost_usd.map(|it| it.to_string()),
-            waste.lost_micros.map(terminal::duration),
-        ];
-        format!("{} ×{} lost {}", cause.word(), waste.calls, Vec::from_iter(lost.into_iter().flatten()).join(" and "))
-    });
-    rate.into_iter().chain(misses).collect()
 }
 
 /// Prints one line with the items whose count is not zero, or nothing if there are none.

@@ -1,6 +1,7 @@
 //! One entry with all that its tabs show. Damage to one artifact must not hide the rest.
 
 use serde::Serialize;
+use tapstone_adapters::text::readable_message;
 
 use tapstone_adapters::model::Call;
 use tapstone_analysis::{
@@ -171,7 +172,7 @@ fn add_socket_messages(reader: &mut Reader, detail: &Detail, content: &mut Conte
     let is_socket = tapstone_analysis::socket_messages(reader, detail, |found| {
         count += 1;
         if count <= MAX_SOCKET_MESSAGES && bytes <= MAX_SOCKET_TEXT_BYTES {
-            let text = found.message.as_ref().ok().map(|message| message.readable());
+            let text = found.message.as_ref().ok().map(readable_message);
             bytes += text.as_ref().map_or(0, String::len);
             messages.extend((bytes <= MAX_SOCKET_TEXT_BYTES).then(|| SocketMessageJson { text, ..found.into() }));
         }

@@ -1,6 +1,7 @@
 //! Turning settings into the options of the relay and the recorder.
 
 use std::{net::SocketAddr, sync::Arc};
+use tapstone_core::Anchor;
 
 use tapstone_adapters::{
     credentials::{Headers, Masker},
@@ -70,7 +71,11 @@ pub(crate) fn trust(settings: &Settings) -> Result<Trust> {
     Ok(trust)
 }
 
-pub(crate) fn recorder(settings: &Settings, observe_call: Option<CallObserver>) -> tapstone_recorder::Options {
+pub(crate) fn recorder(
+    settings: &Settings,
+    anchored: Option<Anchor>,
+    observe_call: Option<CallObserver>,
+) -> tapstone_recorder::Options {
     let headers = match settings.headers {
         config::Headers::Masked => Headers::Masked,
         config::Headers::Exact => Headers::Exact,
@@ -90,7 +95,7 @@ pub(crate) fn recorder(settings: &Settings, observe_call: Option<CallObserver>) 
         memory: settings.memory as usize,
         // A size limit drops whole files quickly, and parts of one slowly.
         seal_at: settings.keep_at_most.map_or(settings.seal_at, |limit| settings.seal_at.min(limit / 8)),
-        anchored: crate::last_anchor(settings),
+        anchored,
         session: settings.session.clone(),
         user_header: settings.user_header.clone(),
         observe_call,

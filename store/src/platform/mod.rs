@@ -17,6 +17,10 @@ pub use unix::*;
 #[cfg(windows)]
 pub use windows::*;
 
+pub(crate) const RESERVE: &str = "reserve";
+
+pub(crate) const LAST_PUSH: &str = "pushed";
+
 /// Joins a path with forward slashes, as names are written in a ledger, a package or a store.
 pub fn with_slashes(relative: &Path) -> String {
     relative.iter().map(|part| part.to_string_lossy()).collect::<Vec<_>>().join("/")
@@ -28,9 +32,8 @@ pub fn clear_cache(cache: &Path, kept: &[std::path::PathBuf]) -> io::Result<()> 
     let kept: std::collections::HashSet<_> = kept.iter().collect();
     paths.retain(|path| !kept.contains(path));
     let _no_commits = hold_off_indexing(&paths)?;
-    for path in paths.iter().filter(|path| {
-        ![".gitignore", crate::reserve::RESERVE, crate::notes::LAST_PUSH].iter().any(|name| path.ends_with(name))
-    }) {
+    for path in paths.iter().filter(|path| ![".gitignore", RESERVE, LAST_PUSH].iter().any(|name| path.ends_with(name)))
+    {
         let is_folder = path.symlink_metadata().is_ok_and(|found| found.is_dir());
         match if is_folder { fs::remove_dir_all(path) } else { remove_cached(path) } {
             // A reader may have removed it first.

@@ -21,7 +21,7 @@ SCROLL_PANE = "top => { document.getElementById('pane').scrollTop = top; }"
 
 
 def top_of(element: Any) -> int:
-    return round(element.bounding_box()["y"])
+    return round(float(element.bounding_box()["y"]))
 
 
 def scroll_pane(page: Any, top: float) -> None:

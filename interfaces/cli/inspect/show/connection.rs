@@ -1,6 +1,7 @@
 //! What `show` says of a tunnel or an upgraded connection.
 
 use std::io::Write;
+use tapstone_adapters::text::readable_message;
 
 use bytesize::ByteSize;
 use tapstone_adapters::terminal;
@@ -19,7 +20,7 @@ pub fn print(reader: &mut Reader, out: &mut dyn Write, detail: &Detail) -> Resul
         |SocketMessage { side: direction, after_micros, message }| {
             let (kind, body) = match message {
                 Ok(message) => {
-                    let text = redactor.text(&message.readable()).into_owned();
+                    let text = redactor.text(&readable_message(&message)).into_owned();
                     (message.kind, if text.is_empty() { "(0 B)".into() } else { text })
                 }
                 Err(problem) => ("unreadable", problem),

@@ -9,7 +9,7 @@ use crate::{
     exit::Result,
     inspect::{
         call_text::{self, section},
-        conversations, stats,
+        conversations,
     },
 };
 
@@ -39,7 +39,7 @@ pub fn print(reader: &mut Reader, out: &mut dyn Write, conversation: &Conversati
         "timeline",
         spent.map(|(micros, place)| (micros > 0).then(|| format!("{} {place}", terminal::duration(micros)))),
     )?;
-    field(out, "cache", stats::cache_notes(&conversation.cache).into_iter().map(Some))?;
+    field(out, "cache", conversations::cache_notes(&conversation.cache).into_iter().map(Some))?;
     if let Some(most) = conversation.costliest.filter(|_| conversation.turns > 1) {
         let parts = [
             Some(format!("turn {}", most.turn)),

@@ -120,7 +120,7 @@ impl Recording {
         let was_old = is_old();
         let recorder = Recorder::start(
             &settings.ledger,
-            options::recorder(settings, probe.as_ref().map(OllamaProbe::observer)),
+            options::recorder(settings, crate::last_anchor(settings), probe.as_ref().map(OllamaProbe::observer)),
             notify,
         )?;
         if was_old && !is_old() {
