@@ -5,8 +5,8 @@ use std::io::{BufRead, Read};
 use crate::{MAX_LINE_BYTES, chain::Link};
 
 /// The message for a forked ledger, shared so that every command gives the same cause and fix.
-pub const FORKED: &str = "the ledger is forked, as by a merge of two branches that each recorded into it, and chains \
-    cannot be merged. Take the whole folder from one branch and record the other's calls again. For tests, use a \
+pub const FORKED: &str = "the ledger is forked: two copies of it were recorded to, as on two Git branches, and chains \
+    cannot be merged. Take the whole folder from one copy and record the other's calls again. For tests, use a \
     folder of recordings, which does merge: `tapstone export --format recordings DIR` on each branch";
 
 pub fn is_conflict_mark(line: &[u8]) -> bool {

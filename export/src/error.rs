@@ -12,7 +12,7 @@ pub enum Error {
     )]
     NotBuilt(&'static str),
     #[error(
-        "nothing was exported, because evidence is exact and this would hold secrets:\n{0}\nExport a view such as \
+        "nothing was exported, because these requests hold secrets, and evidence cannot mask them:\n{0}\nExport a view such as \
          --format html, which masks them, or take them out with `tapstone erase --secrets`. To hand them over all the \
          same, add --with-secrets"
     )]

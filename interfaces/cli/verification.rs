@@ -147,7 +147,7 @@ pub fn print(out: &mut dyn Write, report: &Report) -> io::Result<()> {
     if is_ledger && report.dimensions.anchor == Verdict::NotPresent {
         writeln!(
             out,
-            "Keep this head somewhere else. Only with --expect can another machine tell that nothing was cut off or rewritten."
+            "Keep this head somewhere else. With it, `verify --expect HEAD` can later detect a shortened or rewritten ledger."
         )?;
     }
     writeln!(out, "head: {head}")

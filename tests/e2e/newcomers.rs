@@ -38,6 +38,22 @@ fn the_demo_finds_its_three_faults_in_a_ledger_of_its_own_and_its_commands_work(
 }
 
 #[test]
+fn one_turn_is_shared_without_the_later_ones_and_a_forgotten_flag_restores_nothing_by_halves() {
+    let home = Home::new();
+    fs::create_dir(home.path("temporary")).unwrap();
+    assert!(home.command("demo").env("TMPDIR", home.path("temporary")).output().unwrap().status.success());
+    fs::rename(fs::read_dir(home.path("temporary")).unwrap().next().unwrap().unwrap().path(), home.ledger()).unwrap();
+    home.text("export --format markdown --id last~4 shared.md");
+    let shared = fs::read_to_string(home.path("shared.md")).unwrap();
+    assert!(shared.contains("checkout test") && shared.contains("## Turn 2") && !shared.contains("SHOP_CURRENCY"));
+
+    assert!(home.fails("push file://~/store", 1).contains("$HOME") && !home.path("~").exists());
+    home.text("push file://store");
+    fs::remove_dir_all(home.ledger()).unwrap();
+    assert!(home.fails("pull file://store", 2).contains("--restore") && !home.ledger().exists());
+}
+
+#[test]
 fn a_likely_mistake_gets_the_command_that_was_meant() {
     let home = Home::new();
     for (words, hint) in [

@@ -428,7 +428,11 @@ fn an_error_is_kept_only_by_a_run_that_passes() {
     let before = project.files();
     project.run("--record all", &ask("expired"), 22);
     assert!(project.files() == before);
-    assert!(project.run("--record all", &format!("! {}", ask("expired")), 0).said.contains(".toml (status 401)"));
+    let with_fallback = format!("! {}", ask("expired"));
+    assert!(project.run("--record all", &with_fallback, 0).said.contains("would replace a good one"));
+    assert!(project.files() == before);
+    fs::remove_dir_all(project.home.path("rec")).unwrap();
+    assert!(project.run("", &with_fallback, 0).said.contains(".toml (status 401)"));
 }
 
 #[test]

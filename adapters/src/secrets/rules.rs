@@ -144,6 +144,10 @@ pub(super) fn by_name(text: &[u8], mut visit: impl FnMut(&'static str, Range<usi
     };
     for sign in memchr::memchr3_iter(b':', b'=', b'>', text) {
         let start = sign + 1 + padding(&mut text[sign + 1..].iter(), b" \t\"'`=>");
+        if let Some(place) = password_in_variable(text, sign) {
+            visit("password-in-variable", place);
+            continue;
+        }
         let run = |most| text[start..].iter().take(most).take_while(|&&byte| is_key_byte(byte)).count();
         if run(MIN_LEN_AFTER_SURE_NAME) < MIN_LEN_AFTER_SURE_NAME {
             continue;
@@ -169,9 +173,43 @@ pub(super) fn by_name(text: &[u8], mut visit: impl FnMut(&'static str, Range<usi
     }
 }
 
+/// Returns the value of an assignment such as `DB_PASSWORD=…`. People choose such passwords, so it need not look generated.
+fn password_in_variable(text: &[u8], sign: usize) -> Option<Range<usize>> {
+    const MIN_LEN: usize = 8;
+    let is_of_name = |byte: &&u8| byte.is_ascii_uppercase() || byte.is_ascii_digit() || **byte == b'_';
+    let name = &text[sign - text[..sign].iter().rev().take(MAX_NAME_LEN).take_while(is_of_name).count()..sign];
+    if text[sign] != b'=' || name.is_empty() || classify(name) != Sensitivity::Password {
+        return None;
+    }
+    let start = sign + 1 + usize::from(matches!(text.get(sign + 1), Some(b'"' | b'\'')));
+    let is_of_value = |byte: &&u8| byte.is_ascii_graphic() && !b"\"'`\\".contains(byte);
+    let place = start..start + text[start..].iter().take(MAX_LEN_AFTER_NAME).take_while(is_of_value).count();
+    let value = &text[place.clone()];
+    let is_code =
+        value.first().is_some_and(|first| b"$%/".contains(first)) || value.iter().any(|byte| b"([{<".contains(byte));
+    (value.len() >= MIN_LEN && !is_code && is_made_up(value) && !is_placeholder(value)).then_some(place)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_chosen_password_in_a_variable_is_found_whole() {
+        let found = |text: &str| {
+            let mut values = Vec::new();
+            by_name(text.as_bytes(), |_, place| values.push(text[place].to_owned()));
+            values
+        };
+        for password in ["blue-horse-staple", "Summer2026!"] {
+            for text in [format!("A=1\nDB_PASSWORD={password}\n"), format!("export SMTP_PASS='{password}'")] {
+                assert_eq!(found(&text), [password]);
+            }
+        }
+        for value in ["${DB_PASSWORD}", "changeme-1", "<your password>", "/run/keys/db", "getenv(1,2)", "short1"] {
+            assert!(found(&format!("DB_PASSWORD={value}")).is_empty(), "{value}");
+        }
+    }
 
     #[test]
     fn every_rule_compiles_and_has_one_group() {

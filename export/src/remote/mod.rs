@@ -52,6 +52,9 @@ impl Store {
     pub fn open(url: &str, access: &Access, keys: Keys) -> Result<Self, Error> {
         let url = url.trim().trim_end_matches('/');
         let backend: Box<dyn Backend> = match url.split_once("://") {
+            Some(("file", rest)) if rest.starts_with('~') => {
+                return refuse("a shell does not expand ~ inside a URL; write file://$HOME/… instead");
+            }
             Some(("file", rest)) => {
                 let path = rest.strip_prefix("localhost").filter(|path| path.starts_with('/')).unwrap_or(rest);
                 let path = percent_encoding::percent_decode_str(path).decode_utf8_lossy();

@@ -101,7 +101,7 @@ impl<'a> Plan<'a> {
         if !planner.differing.is_empty() || segments(remote).any(|name| !planner.known.contains(name)) {
             return refuse(format!(
                 "{url} holds a history that this ledger does not continue, so nothing was pushed. One of the two was \
-                 cut short, restored or rewritten: compare them with `tapstone pull`"
+                 cut short, restored or rewritten: to compare them, pull the store into a new folder"
             ));
         }
         for pack in &local.packs {

@@ -3,12 +3,13 @@
 //! All that was recorded goes into code blocks, so that no prompt can load a picture or pass for a heading.
 
 use std::{
+    collections::HashMap,
     io::{self, Write},
     path::Path,
 };
 
 use tapstone_adapters::secrets::Redactor;
-use tapstone_analysis::{Conversation, Filter, Shown, Turn, VerifiedReader};
+use tapstone_analysis::{Conversation, Entry, Filter, Shown, Turn, VerifiedReader};
 use tapstone_core::Tag;
 
 use crate::{
@@ -22,7 +23,9 @@ struct MarkdownWriter<'a> {
     redactor: Redactor,
 }
 
-/// Writes in full, oldest first, each conversation with a call that `filter` admits. Returns how many there are.
+/// Writes each conversation with a call that `filter` admits, oldest first. Returns how many there are.
+///
+/// A thread is written up to its last such call, whose request repeats the turns before it. Later turns are not shared.
 pub fn write_markdown(reader: &mut VerifiedReader, filter: &Filter, file: &Path) -> Result<u64, Error> {
     let mut ids: Vec<Tag> = Vec::new();
     tapstone_analysis::conversations(reader, filter, |conversation| {
@@ -36,7 +39,19 @@ pub fn write_markdown(reader: &mut VerifiedReader, filter: &Filter, file: &Path)
         let mut writer = MarkdownWriter { out, redactor: reader.redactor.clone() };
         for &id in ids.iter().rev() {
             writer.opening(&tapstone_analysis::conversation(reader, id)?).map_err(at(file))?;
-            tapstone_analysis::each_turn(reader, id, |turn| writer.turn(&turn).map(|()| true).map_err(at(file)))?;
+            let mut last_chosen = HashMap::new();
+            tapstone_analysis::each_turn(reader, id, |turn| {
+                if filter.admits(&Entry::Exchange(turn.exchange.into())) {
+                    last_chosen.insert(turn.thread, turn.number);
+                }
+                Ok::<_, Error>(true)
+            })?;
+            tapstone_analysis::each_turn(reader, id, |turn| {
+                if last_chosen.get(&turn.thread).is_some_and(|last| turn.number <= *last) {
+                    writer.turn(&turn).map_err(at(file))?;
+                }
+                Ok::<_, Error>(true)
+            })?;
         }
         Ok(ids.len() as u64)
     })

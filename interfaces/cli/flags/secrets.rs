@@ -47,7 +47,9 @@ impl SecretFlags {
             }
             if !settings.is_empty() {
                 let names = terminal::shortened(&settings.join(", "), 300);
-                console::note(format!("not looked for, as settings or as too short to tell from other text: {names}"));
+                console::note(format!(
+                    "these values are too short or look like settings, so they are not found or masked: {names}"
+                ));
             }
             if secret_count == 0 {
                 return usage(format!("{} has no secret to look for; write each as NAME=value", path.display()));

@@ -115,7 +115,12 @@ pub fn cache_notes(cache: &CacheTotals) -> Vec<String> {
             waste.lost_usd.map(|it| it.to_string()),
             waste.lost_micros.map(terminal::duration),
         ];
-        format!("{} ×{} lost {}", cause.word(), waste.calls, Vec::from_iter(lost.into_iter().flatten()).join(" and "))
+        format!(
+            "{} ({}) cost {}",
+            if waste.calls == 1 { "1 miss".into() } else { format!("{} misses", waste.calls) },
+            cause.word(),
+            Vec::from_iter(lost.into_iter().flatten()).join(" and ")
+        )
     });
     rate.into_iter().chain(misses).collect()
 }

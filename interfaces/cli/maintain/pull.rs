@@ -19,7 +19,7 @@ use crate::{
 pub struct Args {
     /// As `push` printed it, or a prefix with several ledgers under it
     url: String,
-    /// An empty folder, an earlier pull, or the ledger itself to mend it [default: as --ledger]
+    /// Where to write: an empty folder, an earlier copy to update, or a ledger to repair [default: as --ledger]
     folder: Option<PathBuf>,
     /// Make a ledger to record to and push from, in place of one that is lost
     #[arg(long)]
@@ -36,6 +36,12 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
     if let Some(own) = Ledger::open(root).ok().filter(|ledger| !ledger.is_pulled()) {
         let named = folders.iter().find(|folder| own.id().is_some_and(|id| folder.ends_with(&id)));
         return mend(&store, named.map_or_else(|| only_one(&store, &folders), |it| Ok(it))?, root);
+    }
+    if args.folder.is_none() && Ledger::open(root).is_err() {
+        return exit::usage(format!(
+            "there is no ledger at {} to repair. Add --restore to bring it back, or name a folder for a read-only copy",
+            root.display()
+        ));
     }
     let mut all_ok = true;
     for folder in folders {
@@ -75,7 +81,7 @@ fn only_one<'a>(store: &Store, folders: &'a [String]) -> Result<&'a str> {
 fn restore(store: &Store, folder: &str, root: &Path) -> Result {
     let pulled = remote::restore(store, folder, root)?;
     console::note(format!(
-        "restored {} and verified them. Push to the same store as before, and no longer from the old ledger",
+        "restored {} and verified them. Keep pushing to the same URL, and never push from the old ledger again",
         terminal::count(pulled.report.exchange_count, "exchange")
     ));
     exit::print(|out| writeln!(out, "{}", root.display()))

@@ -74,7 +74,7 @@ enum Format {
     Provtrail,
     /// One page to read in a browser. A view, not evidence
     Html,
-    /// Whole conversations as text, for an issue or a review. A view, not evidence
+    /// Conversations as text, up to the last chosen call. A view, not evidence
     Markdown,
     /// A row for each exchange or gap
     Jsonl,

@@ -23,6 +23,7 @@ pub fn main(settings: &Settings, scanner: &Scanner, filter: &Filter, limit: Opti
         if !as_json {
             let calls = terminal::count(leaks.searched, "request");
             console::note(match leaks.found.len() as u64 {
+                0 if leaks.searched == 0 => "no request matches, so nothing was searched".into(),
                 0 => format!("no secret was found in {calls}"),
                 count => format!(
                     "{} in {calls}. Revoke each real one; `tapstone erase --secrets` then takes it out of the ledger",

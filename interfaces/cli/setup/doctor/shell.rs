@@ -22,7 +22,7 @@ pub fn check(sources: &Sources, listen: SocketAddr, is_in_front: bool) -> Vec<(C
     let advice = platform::assignment("OLLAMA_HOST", &format!("http://{listen}"));
     let mut notes = Vec::from_iter(match sources.variable("OLLAMA_HOST") {
         Some(url) if is_tapstone(url) => None,
-        Some(_) => Some(format!("OLLAMA_HOST leads Ollama's clients around tapstone; {advice}")),
+        Some(_) => Some(format!("with this OLLAMA_HOST, Ollama's clients bypass tapstone; {advice}")),
         None if Address::ollama().leads_to(listen) => None,
         None if is_in_front => {
             Some(format!("OLLAMA_HOST is not set, so Ollama's clients go around tapstone; {advice}"))

@@ -45,6 +45,6 @@ pub fn check_listener(listen: SocketAddr) -> (CheckState, String) {
     if fetch::is_listening(listen) {
         (CheckState::Ok, format!("something listens on {listen}"))
     } else {
-        (CheckState::Note, format!("nothing listens on {listen}; `tapstone serve` would"))
+        (CheckState::Note, format!("nothing listens on {listen}; start `tapstone serve` to record there"))
     }
 }

@@ -1,8 +1,11 @@
 //! What happened to the recordings, for a summary.
 
-use std::path::PathBuf;
+use std::{path::PathBuf, sync::Arc};
 
-use super::slot::{Slot, Verdict};
+use super::{
+    reply::Reply,
+    slot::{Slot, Verdict},
+};
 
 const MAX_LISTED: usize = 1000;
 
@@ -45,14 +48,18 @@ impl Report {
     pub(super) fn add_file(&mut self, slot: &Slot, verdict: Verdict) {
         let path = slot.path.display();
         let replies = &slot.recording.replies;
-        let dropped = slot.answers().find(|reply| {
-            verdict == Verdict::Failed
-                && !replies.contains(reply)
-                && (reply.fault().is_some() || !slot.earlier.is_empty())
-        });
+        let is_dropped = |reply: &&Arc<Reply>| match verdict {
+            Verdict::Failed => !replies.contains(reply) && (reply.fault().is_some() || !slot.earlier.is_empty()),
+            _ => reply.fault().is_some() && replies.iter().all(|kept| kept.fault().is_none()),
+        };
+        let dropped = slot.answers().find(is_dropped).filter(|_| !slot.is_refused);
         if let Some(reply) = dropped {
             let answer = reply.fault().map_or_else(String::new, |fault| format!(" ({fault})"));
-            self.warn(format!("the new answer{answer} to {} was not kept, since only a run that passes keeps an error or replaces an answer", slot.recording.request.name()));
+            let why = match verdict {
+                Verdict::Failed => "the test or command failed".into(),
+                _ => format!("it would replace a good one. If you mean that, delete {path} first"),
+            };
+            self.warn(format!("the new answer{answer} to {} was not kept, since {why}", slot.recording.request.name()));
         }
         if slot.was_written && *replies != slot.earlier {
             let remark =

@@ -97,6 +97,14 @@ impl Slot {
                 _ => {}
             }
         }
+        let is_good = |reply: &Arc<Reply>| reply.fault().is_none();
+        // An application with a fallback passes its test even when the key has expired or the server is down.
+        let was_refused = replies
+            .last()
+            .is_some_and(|last| matches!(last.status, 401..=403 | 429 | 500..) && last.client_left.is_none());
+        if was_refused && self.earlier.last().is_some_and(is_good) && !replies.iter().any(is_good) {
+            return self.earlier.clone();
+        }
         if verdict == Verdict::Failed {
             replies.splice(..self.earlier.len().min(replies.len()), self.earlier.iter().cloned());
         } else if verdict == Verdict::Running || replies.is_empty() {

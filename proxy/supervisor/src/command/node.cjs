@@ -122,10 +122,8 @@ function install(proxy, isReplay) {
     // `net.connect` passes its arguments as one array.
     const [options, onConnect] = Array.isArray(given[0]) ? given[0] : given;
     // Newer versions of Node read the proxy variables at their start, before a test runner's plugin took over.
-    if (
-      us !== first &&
-      authority(options && options.host, options && options.port) === authority(first.host, first.port)
-    ) {
+    const server = options ? authority(options.host, options.port) : "";
+    if (us !== first && server === authority(first.host, first.port)) {
       announced = undefined;
       return Reflect.apply(connect, this, [{ ...options, ...us }, onConnect]);
     }
@@ -208,7 +206,7 @@ const { NODE_TAPSTONE_PROXY, NODE_TAPSTONE_REPLAY } =
 if (NODE_TAPSTONE_PROXY && INSTALLED in process) {
   // A test runner's plugin loads this a second time when it takes over from `tapstone run`.
   if (LATE in process) {
-    Reflect.get(process, INSTALLED).moveTo(new URL(NODE_TAPSTONE_PROXY));
+    /** @type {{ moveTo(proxy: URL): void }} */ (Reflect.get(process, INSTALLED)).moveTo(new URL(NODE_TAPSTONE_PROXY));
   }
 } else if (NODE_TAPSTONE_PROXY && Number.parseInt(process.versions.node, 10) >= 16) {
   // Node 16 was the first with all that `install` requires.

@@ -49,9 +49,7 @@ pub(crate) fn sum_up(
         report.unused.len(),
     ));
     if request.drops_unused && !drops && !report.unused.is_empty() {
-        console::note(
-            "nothing was dropped, since only a run that succeeds and asks for something shows what is unused",
-        );
+        console::note("no recording was deleted, since the command failed or made no request");
     }
     Ok((was_asked, is_sound))
 }
