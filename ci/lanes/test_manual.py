@@ -184,7 +184,7 @@ def models(ollama):
 
 def test_the_pages_for_everyday_work(tapstone, ollama, models):
     (tapstone.path / "app.py").write_text(APP)
-    (tapstone.path / ".env").write_text("DB_PASSWORD=correct-horse-battery\n")
+    (tapstone.path / ".env").write_text("DOOR_CODE=correct-horse-battery\n")
     (tapstone.path / "agent").write_text("#!/bin/sh\nexec python app.py\n")
     (tapstone.path / "agent").chmod(0o755)
     variables = {"OLLAMA_HOST": ollama.url, "AGENT": "./agent", "WHO": "user-1", "TAPSTONE_LISTEN": ":0"}

@@ -122,7 +122,7 @@ def test_the_npm_package_in_a_new_project(user, registry, model):  # noqa: F811
             words = [user.binary, "serve", "--listen", ":0", "--upstream", model]
             serve = user.listening(installed("frameworks").with_name(node) / "bin/node", *words)
             serve.process.send_signal(ending)
-            assert serve.process.wait(60) == 0 and "recorded 0 exchanges" in serve.said()
+            assert serve.process.wait(60) == 0 and "Anchor:" in serve.said()
     shutil.rmtree(user.path / "node_modules/@tapstone")
     assert "--omit=optional" in user("--version", code=1).stderr
 

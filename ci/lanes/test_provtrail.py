@@ -230,7 +230,7 @@ def test_sources_are_told_from_fetches_and_export_as_a_provtrail_file(tapstone, 
             (tapstone.path / "page").write_text("the page")
             tapstone("add", *flags.split())
         assert tapstone.json("check", "--enforce")["state"] == "PRESENT"
-        assert "MISSING" in tapstone("check", "--observed", code=1).stdout
+        assert "FAIL  observed" in tapstone("check", "--observed", code=1).stdout
         tapstone("run", "--", "curl", "-s", "--compressed", f"{url}/a?key=hunter2", url, f"{url}/gone")
         site.shutdown()
     tapstone("check", "--observed")

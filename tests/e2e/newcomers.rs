@@ -19,6 +19,7 @@ fn the_demo_finds_its_three_faults_in_a_ledger_of_its_own_and_its_commands_work(
     for finding in ["scripted", "prompt-cut", "cache-miss", "github-pat", "6 model calls"] {
         assert!(said.contains(finding), "{finding}: {said}");
     }
+    fs::remove_file(home.path("tapstone.toml")).unwrap();
     let commands = said.lines().filter_map(|line| shlex::split(line.strip_prefix("  tapstone ")?));
     let shown: Vec<String> = commands
         .filter(|words| words[2] != "ui")
@@ -47,7 +48,7 @@ fn one_turn_is_shared_without_the_later_ones_and_a_forgotten_flag_restores_nothi
     let shared = fs::read_to_string(home.path("shared.md")).unwrap();
     assert!(shared.contains("checkout test") && shared.contains("## Turn 2") && !shared.contains("SHOP_CURRENCY"));
 
-    assert!(home.fails("push file://~/store", 1).contains("$HOME") && !home.path("~").exists());
+    assert!(home.fails("push file://~/store", 2).contains("$HOME") && !home.path("~").exists());
     home.text("push file://store");
     fs::remove_dir_all(home.ledger()).unwrap();
     assert!(home.fails("pull file://store", 2).contains("--restore") && !home.ledger().exists());
@@ -61,7 +62,7 @@ fn a_likely_mistake_gets_the_command_that_was_meant() {
         ("serve --port 8080", "--listen :8080"),
         ("serve --port=8080", "--listen :8080"),
         ("ollama run llama3.2", "tapstone run -- ollama run MODEL"),
-        ("lgo", "log"),
+        ("serv", "serve"),
     ] {
         assert!(home.fails(words, 2).contains(hint), "{words}");
     }

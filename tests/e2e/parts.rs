@@ -90,6 +90,9 @@ fn parts_with_no_tie_verify_but_are_never_complete_and_may_not_repeat() {
     let home = recorded();
     home.text("export --format package untied/part-0001-of-0002 --model m");
     home.text("export --format package untied/part-0002-of-0002 --model other");
+    for part in 1..=2 {
+        fs::remove_file(home.path(&format!("untied/part-000{part}-of-0002.README.md"))).unwrap();
+    }
     assert!(home.text("verify untied").contains("nothing ties these parts together"));
     assert!(home.fails("verify untied --complete", 1).contains("INCOMPLETE"));
     fs::remove_dir_all(home.path("untied/part-0002-of-0002")).unwrap();

@@ -305,7 +305,7 @@ fn search_erase_and_redact_agree_on_a_text() {
             }
         }
         let left = with_name("erase --ledger masked --dry-run --containing");
-        assert!(text(&left.stdout).starts_with("0 artifacts"), "{}", text(&left.stdout));
+        assert!(text(&left.stdout).starts_with("0 items"), "{}", text(&left.stdout));
 
         assert!(with_name("erase --yes --containing").status.success());
         let erased = home.log().into_iter().map(|entry| entry["erased"].is_string());

@@ -228,5 +228,5 @@ fn a_gate_passes_only_on_what_it_could_establish() {
     home.text("compact");
     expect(&[("--no-gaps", 1, "recorder-died")]);
     fs::remove_file(&files_under(&home.path("ledger/packs"))[0]).unwrap();
-    expect(&[("--min-calls 0", 1, "UNKNOWN"), ("--enforce", 1, "fails verification"), ("", 1, "UNKNOWN")]);
+    expect(&[("--min-calls 0", 1, "Cannot tell"), ("--enforce", 1, "fails verification"), ("", 1, "Cannot tell")]);
 }

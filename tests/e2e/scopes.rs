@@ -79,7 +79,7 @@ fn a_missing_segment_fails_in_any_scope() {
     let home = two_sessions();
     home.text("compact");
     record_chats(&home, "--session later", &[("m", &["a question"])]);
-    assert!(home.text("check --session later").contains("the chosen part verifies"));
+    assert!(home.text("check --session later").contains("the chosen part is intact"));
     fs::remove_file(files_under(&home.path("ledger/events")).remove(0)).unwrap();
     assert!(home.fails("check --session later", 1).contains("fails verification"));
 }

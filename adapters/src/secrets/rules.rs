@@ -187,7 +187,9 @@ fn password_in_variable(text: &[u8], sign: usize) -> Option<Range<usize>> {
     let value = &text[place.clone()];
     let is_code =
         value.first().is_some_and(|first| b"$%/".contains(first)) || value.iter().any(|byte| b"([{<".contains(byte));
-    (value.len() >= MIN_LEN && !is_code && is_made_up(value) && !is_placeholder(value)).then_some(place)
+    let is_generic =
+        value.len() >= MIN_LEN_AFTER_SURE_NAME && value.iter().all(|byte| is_key_byte(*byte)) && is_random(value);
+    (value.len() >= MIN_LEN && !is_code && !is_generic && is_made_up(value) && !is_placeholder(value)).then_some(place)
 }
 
 #[cfg(test)]

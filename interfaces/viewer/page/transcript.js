@@ -190,7 +190,8 @@ function transcriptOf(transcript) {
     h(
       "div.talk",
       !more && activeFilters().text && !turns.some(turnHoldsPhrase) && hitsElsewhere(id, turns),
-      conversation.turns > 1 && explanationOf(conversation, conversation.input_tokens),
+      // The explanation reads every turn, and would keep the rest of them waiting.
+      !more && conversation.turns > 1 && explanationOf(conversation, conversation.input_tokens),
       !more && activityOf(activity),
       h(
         "div.turns",

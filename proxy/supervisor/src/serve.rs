@@ -71,7 +71,8 @@ pub fn record_client(
     let listener = Listener::bind((Ipv4Addr::LOCALHOST, 0).into(), settings, "No port is free")?;
     let proxy = options::proxy(settings, sources, &listener, &upstreams(settings, sources, listener.address)?)?;
     let address = listener.local_address();
-    let recording = Recording::start(settings, sources, listener, proxy, None, |_, _| Ok(()))?;
+    let mut recording = Recording::start(settings, sources, listener, proxy, None, |_, _| Ok(()))?;
+    recording.prints_anchor = false;
     let (running, has_ended) = oneshot::channel::<()>();
     let client = thread::Builder::new().name("client".into()).spawn(move || {
         let _dropped_last = running;

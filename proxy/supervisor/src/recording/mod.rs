@@ -44,6 +44,8 @@ pub(crate) struct Recording {
     pub notes: Printer,
     pub exchanges: Option<Printer>,
     pub prints_totals: bool,
+    /// A service's log is a place for its anchor, and the end of each short command is not.
+    pub prints_anchor: bool,
     pub overview: Arc<Mutex<Overview>>,
     background: BackgroundTasks,
     anchoring: Option<Arc<Anchoring>>,
@@ -156,6 +158,7 @@ impl Recording {
             notes,
             exchanges,
             prints_totals: true,
+            prints_anchor: true,
             overview,
             anchoring,
         })
@@ -195,7 +198,8 @@ impl Recording {
                 self.notes.note(describe_calls(&overview, &stopped.totals, self.watch.cost_and_warnings()));
             }
             self.watch.summary(self.exchanges.is_some()).iter().for_each(|line| self.notes.note(line));
-            self.notes.note(describe_run(stopped, &overview));
+            let anchor = stopped.head.filter(|_| self.prints_anchor).map(|head| format!(". Anchor: {head}"));
+            self.notes.note(describe_run(stopped, &overview) + &anchor.unwrap_or_default());
         }
         self.notes.flush();
         served?;

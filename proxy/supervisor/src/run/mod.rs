@@ -102,6 +102,7 @@ pub fn record(
     let exchanges = args.is_verbose.then(|| Printer::start(io::stderr())).transpose()?;
     let mut recording = Recording::start(&settings, sources, listener, proxy, exchanges, start_viewer)?;
     recording.prints_totals = !settings.quiet;
+    recording.prints_anchor = false;
     let process = recording.recorder.process();
     let overview = recording.overview.clone();
     let run = recording.recorder.run;
