@@ -1,7 +1,10 @@
 //! Damage stays where it is: it fails `verify`, and stops nothing else.
 
-use std::{collections::BTreeMap, fs, path::Path};
+#[cfg(unix)]
+use std::path::Path;
+use std::{collections::BTreeMap, fs};
 
+#[cfg(unix)]
 use serde_json::Value;
 
 use crate::support::*;
@@ -21,6 +24,7 @@ fn record(home: &Home) -> BTreeMap<String, Vec<u8>> {
     bodies
 }
 
+#[cfg(unix)]
 fn copy_home(home: &Home) {
     for name in ["ledger", ".local"] {
         let _ = fs::remove_dir_all(home.path(name));
@@ -28,6 +32,7 @@ fn copy_home(home: &Home) {
     }
 }
 
+#[cfg(unix)]
 fn harm(file: &Path, how: &str, random: &mut fastrand::Rng) {
     let mut bytes = fs::read(file).unwrap();
     let at = random.usize(..bytes.len());
@@ -41,6 +46,7 @@ fn harm(file: &Path, how: &str, random: &mut fastrand::Rng) {
     fs::write(file, bytes).unwrap();
 }
 
+#[cfg(unix)]
 fn is_named(report: &Value, id: &str, seqs: std::ops::RangeInclusive<u64>) -> bool {
     report["violations"].as_array().unwrap().iter().any(|violation| {
         let lost = violation["seq_or_line"].as_u64().zip(violation["last_lost_seq"].as_u64());
