@@ -3,7 +3,9 @@
 import functools
 import hashlib
 import json
+import contextlib
 import os
+import random
 import re
 import signal
 import socket
@@ -42,8 +44,11 @@ def sha256(content: str | bytes) -> str:
 
 
 def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return int(listener.getsockname()[1])
+    """Below the ports that the system gives to clients, one of which could take it before it is used."""
+    for port in random.SystemRandom().sample(range(20_000, 32_000), 100):
+        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
+    raise OSError("no port is free")
 
 
 def eventually(what: str, look: Callable[[], T | None]) -> T:

@@ -17,6 +17,7 @@ from harness import CI, eventually
 MIB = 1 << 20
 DISK_MIB = 24
 BODY = 200_000
+IS_LONG = "TAPSTONE_LONG_TESTS" in os.environ
 
 
 class Origin(http.server.BaseHTTPRequestHandler):
@@ -68,7 +69,7 @@ def make_key(tapstone):
     return tapstone.run("age-keygen", "-y", "key.txt").stdout.strip()
 
 
-def test_twenty_times_the_disk_with_a_websocket_kills_and_an_encrypted_push(tapstone, origin):
+def test_many_times_the_disk_with_a_websocket_kills_and_an_encrypted_push(tapstone, origin):
     (tapstone.path / "disk").mkdir()
     mount = f"mount -t tmpfs -o size={DISK_MIB}m none disk && echo mounted && exec sleep 900"
     as_root = [] if os.geteuid() == 0 else ["--map-root-user"]
@@ -78,7 +79,7 @@ def test_twenty_times_the_disk_with_a_websocket_kills_and_an_encrypted_push(taps
     store = f"file://{tapstone.path}/store"
     flags = ["--keep-at-most", "12MB", "--push", store, "--push-every", "2s", "--encrypt-to", make_key(tapstone), "-q"]
 
-    calls, peaks, near_kills = 20 * DISK_MIB * MIB // BODY, [], set()
+    calls, peaks, near_kills = (20 if IS_LONG else 5) * DISK_MIB * MIB // BODY, [], set()
     lives = [range(calls // 8), range(calls // 8, calls // 4), range(calls // 4, calls)]
     for life in lives:
         serve = tapstone.serve(origin, *flags)
@@ -100,7 +101,8 @@ def test_twenty_times_the_disk_with_a_websocket_kills_and_an_encrypted_push(taps
                 serve.process.wait()
     said = serve.stop()
     print(said[-2000:], f"peak memory: {peaks[calls // 2] / MIB:.0f} MiB half way, {peaks[-1] / MIB:.0f} at the end")
-    assert peaks[-1] < 1.25 * peaks[calls // 2]
+    # In a short run, the caches are still filling half way.
+    assert not IS_LONG or peaks[-1] < 1.25 * peaks[calls // 2]
 
     (url,) = [f"{store}/{name}" for name in os.listdir(tapstone.path / "store")]
     tapstone("pull", url, "copy", "--identity", "key.txt")

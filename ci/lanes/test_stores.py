@@ -54,6 +54,9 @@ def test_a_large_object_and_an_erasure_reach_a_strict_store(tapstone, start, is_
     assert any("objects/" in key for key in store.objects)
     tapstone("prune", "--max-content-size", "0")
     tapstone("push", URL)
+    assert any("objects/" in key for key in store.objects)
+    tapstone("prune", "--older-than", "0s")
+    tapstone("push", URL)
     assert not any("objects/" in key for key in store.objects)
     tapstone("verify", URL)
 
@@ -76,7 +79,7 @@ def test_a_private_ca_is_taken_from_either_setting_and_its_absence_is_explained(
     tapstone("verify", URL, TAPSTONE_UPSTREAM_CA="root.pem")
 
 
-def test_a_prefix_is_stored_as_it_was_typed_and_release_1s_spelling_still_opens(tapstone, start):
+def test_a_prefix_is_stored_as_it_was_typed_and_the_escaped_spelling_still_opens(tapstone, start):
     store = start()
     url = tapstone("push", "s3://bucket/équipe~1").stdout.strip()
     assert all(key.startswith(url.removeprefix("s3://bucket/")) for key in store.objects)

@@ -14,6 +14,7 @@ from harness import CI, Home, eventually, free_port, is_listening
 from test_proofs import ask, model  # noqa: F401 (a fixture)
 
 ROOT = CI.parent
+ZSTD_MAGIC = bytes.fromhex("28b52ffd")
 SERVER = "/usr/lib/wine/wineserver64"
 PROXY_SETTINGS = r"HKCU\Software\Microsoft\Windows\CurrentVersion\Internet Settings"
 
@@ -129,12 +130,16 @@ def test_erasing_empties_an_index_that_a_viewer_has_open(windows, model):  # noq
     serve.stop()
     follower = windows.spawn(windows.binary, "log", "--follow")
     follower.wait_for("/api/generate")
-    (index,) = windows.ledger.glob("cache/*.sqlite")
-    with index.open("rb") as held:
-        assert b"/api/generate" in held.read()
-        windows("erase", "last", "--yes")
-        held.seek(0)
-        assert held.read() == b""
+
+    def is_indexed():
+        files = (path.read_bytes() for path in windows.ledger.glob("cache/*.part"))
+        frames = b"".join(file[file.index(ZSTD_MAGIC) :] for file in files if ZSTD_MAGIC in file)
+        return b"kestrel" in subprocess.run(["zstd", "-dcf"], input=frames, capture_output=True, check=True).stdout
+
+    windows("search", "kestrel")
+    assert is_indexed()
+    windows("erase", "last", "--yes")
+    assert not is_indexed()
     serve = windows.serve(model)
     ask(serve, "heron")
     eventually("the follower goes on", lambda: follower.said().count("/api/generate") == 2)

@@ -59,7 +59,7 @@ pub fn main(settings: &Settings, args: &Args) -> Result {
     if records + content > limit {
         tapstone_store::compact_if_possible(&Ledger::create(&settings.ledger)?)?;
     }
-    let shrunk = reader.shrink_to(limit)?;
+    let shrunk = reader.shrink_to(limit, None)?;
     let outcome = if shrunk.plan.is_empty() { "Nothing was erased." } else { "Erased." };
     exit::print(|out| {
         writeln!(out, "{}\n{outcome} The ledger takes {}.", shrunk.plan.extent(), ByteSize(shrunk.size))

@@ -187,7 +187,8 @@ impl Reader {
 
         plan.distrusted_jump = if request.distrusts_clock { age::clock_jump(self)? } else { None };
         let by_time = request.unused_since.map(|time| (Micros(time.0 - plan.distrusted_jump.unwrap_or(0)), 0));
-        let oldest_kept = by_time.max(request.free_bytes.map(|bytes| age::age_that_frees(self, bytes)).transpose()?);
+        let by_size = request.free_bytes.map(|bytes| age::age_that_frees(self, bytes)).transpose()?;
+        let oldest_kept = by_time.max(by_size.map(|age| request.spares_since.map_or(age, |time| age.min((time, 0)))));
         let until =
             if request.keep_bytes.is_some() { Some(Micros(i64::MAX)) } else { oldest_kept.map(|(time, _)| time) };
         let mut seqs = until.map(|time| age::entries_before(self, time)).transpose()?.unwrap_or_default();

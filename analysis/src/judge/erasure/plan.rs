@@ -33,6 +33,8 @@ pub struct ErasureRequest {
     pub keep_bytes: Option<u64>,
     /// The oldest content, which takes at most about this many bytes on the disk.
     pub free_bytes: Option<u64>,
+    /// `free_bytes` spares whatever was used at this time or later.
+    pub spares_since: Option<Micros>,
     /// Whatever an interrupted erasure has left.
     pub finishes: bool,
     /// Spare content that something outside the erasure also uses, unless it holds one of the texts.

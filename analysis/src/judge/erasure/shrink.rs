@@ -1,5 +1,6 @@
 //! Brings a ledger down to a size on the disk, erasing no more than it must.
 
+use tapstone_core::Micros;
 use tapstone_store::Ledger;
 
 use super::{ErasureRequest, Plan};
@@ -23,17 +24,25 @@ fn size_of(ledger: &Ledger) -> Result<u64, Error> {
 }
 
 impl Reader {
+    /// Returns the time of the latest record of any exchange.
+    pub fn latest_traffic(&self) -> Result<Micros, Error> {
+        Ok(Micros(self.index.number("SELECT max(latest) FROM entry WHERE is_exchange", [])?.unwrap_or(0)))
+    }
+
     /// Evicts the oldest content until the ledger takes at most `limit` bytes. The caller has compressed it already.
     ///
     /// If the records alone are over the limit, erasing cannot help, and nothing is erased.
-    pub fn shrink_to(&mut self, limit: u64) -> Result<Shrunk, Error> {
+    pub fn shrink_to(&mut self, limit: u64, spares_since: Option<Micros>) -> Result<Shrunk, Error> {
         let mut shrunk = Shrunk { size: size_of(&self.ledger)?, ..Shrunk::default() };
         let mut boost = 1;
         while shrunk.size > limit && self.ledger.bytes_on_disk()?.0 < limit {
             let excess = shrunk.size - limit;
             self.refresh()?;
-            let request =
-                ErasureRequest { free_bytes: Some(excess.saturating_mul(boost)), ..ErasureRequest::default() };
+            let request = ErasureRequest {
+                free_bytes: Some(excess.saturating_mul(boost)),
+                spares_since,
+                ..ErasureRequest::default()
+            };
             let mut planned = self.plan_erasure(&request)?;
             if planned.plan.is_empty() && excess.saturating_mul(boost) > shrunk.size.saturating_mul(POOR_SHARE) {
                 break;

@@ -22,7 +22,7 @@ def open_last(stage, page, count):
 
 def test_a_silent_stream_says_so_until_its_recorder_is_killed(stage, page):
     waiting = stage.begin("Think.", token("One "), 0.04, token("two"), threading.Event())
-    page.goto(stage.view())
+    page.goto(f"{stage.view()}#conversations")
     page.click(".row:has(.running)")
     silent = re.compile(r"silent for \d+\.\d s")
     expect(page.locator(".turn")).to_contain_text(silent)

@@ -94,8 +94,8 @@ def test_the_live_and_the_saved_page_find_the_same_rows(stage, page):
         found.append([])
         for view in ["exchanges", "conversations"]:
             for phrase, count in phrases.items():
-                page.locator(".tally").evaluate_all("all => all.forEach((it) => it.remove())")
-                go(page, f"{url}#{view}?text={phrase}")
+                page.goto("about:blank")
+                page.goto(f"{url}#{view}?text={phrase}")
                 expect(page.locator(".tally")).to_be_visible()
                 rows = page.locator(".row").evaluate_all("rows => rows.map((row) => row.dataset.key)")
                 assert view == "conversations" or len(rows) == count, (url, phrase)

@@ -205,4 +205,5 @@ def test_back_and_escape_return_to_the_same_place(stage, page):
             way_back()
             expect(link).to_be_in_viewport()
             expect(page.locator("#pane [aria-busy]")).to_have_count(0)
-            assert top_of(link) == top
+            # Firefox rounds the place to which it scrolls.
+            assert abs(top_of(link) - top) <= 1

@@ -64,7 +64,7 @@ def test_an_agents_run_is_one_transcript(stage, page):
 def test_a_running_answer_grows(stage, page):
     second, third = threading.Event(), threading.Event()
     connection = stage.begin("Tell a story.", token("Once "), second, token("upon "), third, last_token("a time."))
-    page.goto(stage.view())
+    page.goto(f"{stage.view()}#conversations")
     page.click(".row:has(.running)")
     for words, event in [("Once", second), ("Once upon", third)]:
         expect(page.locator(".answer .markdown")).to_have_text(words)

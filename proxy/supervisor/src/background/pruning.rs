@@ -103,19 +103,23 @@ impl Pruner {
         tapstone_store::compact_if_possible(&Ledger::create(&self.ledger)?)?;
         let mut size = self.size_now()?;
         if size > limit - limit / 10 {
-            if let Some(Err(error)) = self.store.as_ref().map(|store| remote::push(&self.ledger, &store.lock())) {
+            let mut reader = Reader::open(&self.ledger, drop)?;
+            // What is recorded from here on may miss the push, and must then stay.
+            let before_push = reader.latest_traffic()?;
+            let pushed = self.store.as_ref().map(|store| remote::push(&self.ledger, &store.lock()));
+            if let Some(Err(error)) = &pushed {
                 notes.warn(format_args!(
                     "cannot push before making room, so what was never pushed may be lost: {error}"
                 ));
             }
-            let mut reader = Reader::open(&self.ledger, drop)?;
+            let spares_since = matches!(pushed, Some(Ok(_))).then_some(before_push);
             let (records, _) = reader.ledger().bytes_on_disk()?;
-            let shrunk = reader.shrink_to(limit - limit.saturating_sub(records) / 5)?;
+            let shrunk = reader.shrink_to(limit - limit.saturating_sub(records) / 5, spares_since)?;
             if !shrunk.plan.is_empty() {
                 notes.note(format_args!("pruned {}", shrunk.plan.extent()));
             }
             size = shrunk.size;
-            if size > limit && self.threshold == Some(limit) {
+            if size > limit && self.threshold == Some(limit) && (spares_since.is_none() || records >= limit) {
                 notes.warn(format_args!(
                     "the ledger cannot fit into {}: the records alone take {}, and can never be erased. Raise \
                      --keep-at-most, or start a new ledger",
