@@ -1,9 +1,9 @@
 """Starting tapstone and the programs around it, with nothing of the caller's environment."""
 
+import contextlib
 import functools
 import hashlib
 import json
-import contextlib
 import os
 import random
 import re
