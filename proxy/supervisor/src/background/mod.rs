@@ -68,6 +68,8 @@ pub(crate) struct BackgroundTasks {
     lacks_last_push: Arc<AtomicBool>,
     store: Option<Arc<Mutex<Store>>>,
     /// The thread that runs the alert command. It stops last, since the other tasks may raise alerts as they stop.
+    /// Stops the pruning, and tells when it has ended.
+    pruning: Option<(mpsc::Sender<()>, mpsc::Receiver<()>)>,
     alerting: Option<(Sender<()>, std::thread::JoinHandle<()>)>,
 }
 
@@ -86,9 +88,12 @@ impl PlannedTasks {
                 "--encrypt-to is for the copy in a store; add --push URL. The ledger itself is not encrypted",
             );
         }
+        // Nothing is contacted yet, so any failure is a wrong setting, which a service manager should not retry.
+        let open =
+            |url| push::open_store(url, settings, Some(listener)).map_err(|error| Error::Usage(error.to_string()));
         Ok(Self {
             alert: AlertCommand::of(settings)?,
-            store: settings.push.as_deref().map(|url| push::open_store(url, settings, Some(listener))).transpose()?,
+            store: settings.push.as_deref().map(open).transpose()?,
             collector: spans::collector(settings, sources, listener)?,
             metrics: settings.metrics.map(|address| listen(address.0)).transpose()?,
         })
@@ -165,6 +170,7 @@ impl BackgroundTasks {
             lacks_last_push: Arc::default(),
             store: None,
             alerting: None,
+            pruning: None,
         }
     }
 
@@ -188,7 +194,14 @@ impl BackgroundTasks {
     pub fn start_pruning(&mut self, settings: &Settings, run: Handle, notes: &Printer) -> io::Result<()> {
         let Some(pruner) = Pruner::new(settings, run, self.store.clone()) else { return Ok(()) };
         let task_states = self.task_states.clone();
-        self.spawn("prune", notes, Box::new(move |stop, notes| pruner.work(&stop, &notes, &task_states)))
+        let (is_pruning, has_ended) = mpsc::channel();
+        let work = move |stop, notes| {
+            let _dropped_last = is_pruning;
+            pruner.work(&stop, &notes, &task_states);
+        };
+        self.spawn("prune", notes, Box::new(work))?;
+        self.pruning = self.stops.pop().map(|stop| (stop, has_ended));
+        Ok(())
     }
 
     pub fn start_watching(&mut self, watcher: WarningWatcher, notes: &Printer) -> io::Result<()> {
@@ -197,6 +210,11 @@ impl BackgroundTasks {
 
     /// Stops the tasks and waits for them. Fails if a task died, or if the last push was not made.
     pub fn finish(self, notes: &Printer) -> Result<()> {
+        if let Some((stop, has_ended)) = self.pruning {
+            // A pruning adds a record, which the last push must include. If it takes too long, the wait below says so.
+            drop(stop);
+            let _ = has_ended.recv_timeout(STOP_TIMEOUT);
+        }
         drop((self.stops, self.working));
         if self.finished.recv_timeout(STOP_TIMEOUT) == Err(RecvTimeoutError::Timeout) {
             notes.warn("gave up waiting for the store, the collector or a pruning");

@@ -32,7 +32,7 @@ pub fn open_store(url: &str, settings: &Settings, us: Option<SocketAddr>) -> Res
     let keys = Keys::parse(&settings.encrypt_to, identity.as_ref().map(|(name, text)| (&name[..], &text[..])));
     let access = store_access(url, settings, us)?;
     keys.and_then(|keys| Store::open(url, &access, keys)).map_err(|error| match error {
-        tapstone_export::Error::Refused(_) | tapstone_export::Error::Remote { .. } => Error::Usage(error.to_string()),
+        tapstone_export::Error::Refused(_) => Error::Usage(error.to_string()),
         error => error.into(),
     })
 }
