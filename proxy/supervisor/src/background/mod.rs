@@ -67,9 +67,9 @@ pub(crate) struct BackgroundTasks {
     /// True from the start of pushing until the last push has succeeded.
     lacks_last_push: Arc<AtomicBool>,
     store: Option<Arc<Mutex<Store>>>,
-    /// The thread that runs the alert command. It stops last, since the other tasks may raise alerts as they stop.
     /// Stops the pruning, and tells when it has ended.
     pruning: Option<(mpsc::Sender<()>, mpsc::Receiver<()>)>,
+    /// The thread that runs the alert command. It stops last, since the other tasks may raise alerts as they stop.
     alerting: Option<(Sender<()>, std::thread::JoinHandle<()>)>,
 }
 
