@@ -41,13 +41,24 @@ pub fn remember_heads_in(folder: PathBuf) {
 fn read(file: &Path) -> Option<(LastSeen, String, PathBuf)> {
     let text = io::read_to_string(File::open(file).ok()?.take(MAX_FILE_BYTES)).ok()?;
     let mut lines = text.splitn(3, '\n');
-    let (anchor, time) = lines.next()?.split_once(' ')?;
-    let seen = LastSeen { anchor: anchor.parse().ok()?, time: time.parse().ok().map(Micros) };
+    let seen = parse_first_line(lines.next()?)?;
     Some((seen, lines.next()?.into(), lines.next()?.into()))
 }
 
 fn first_line(head: Anchor) -> String {
-    format!("{:016}:{} {:020}\n", head.seq, head.record_hash, Clock::start().now().wall.0)
+    let text = format!("{:016}:{} {:020}", head.seq, head.record_hash, Clock::start().now().wall.0);
+    format!("{text} {}\n", checksum(&text))
+}
+
+/// Writers overwrite the line in place, so a reader may get parts of two heads. The checksum rules such a line out.
+fn parse_first_line(line: &str) -> Option<LastSeen> {
+    let (text, _) = line.rsplit_once(' ').filter(|(text, sum)| checksum(text) == *sum)?;
+    let (anchor, time) = text.split_once(' ')?;
+    Some(LastSeen { anchor: anchor.parse().ok()?, time: time.parse().ok().map(Micros) })
+}
+
+fn checksum(text: &str) -> String {
+    Id::of(text.as_bytes()).hex()[..16].into()
 }
 
 fn forget_vanished_ledgers(folder: &Path) -> io::Result<()> {
@@ -119,5 +130,21 @@ impl Snapshot {
     pub(crate) fn contradicts(&mut self, anchor: Anchor) -> bool {
         let found = self.line_of(anchor.seq).ok().flatten().and_then(|(_, line)| Link::read(&line).ok());
         found.is_some_and(|link| link.anchor.seq == anchor.seq && link.anchor != anchor)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_half_overwritten_line_gives_one_of_the_two_heads_or_none() {
+        let heads = [3u8, 4].map(|seq| Anchor { seq: seq.into(), record_hash: Id::of(&[seq]) });
+        let [old, new] = heads.map(first_line);
+        assert_eq!(parse_first_line(new.trim_end()).map(|seen| seen.anchor), Some(heads[1]));
+        for at in 0..old.len() {
+            let torn = format!("{}{}", &old[..at], &new[at..]);
+            assert!(parse_first_line(torn.trim_end()).is_none_or(|seen| heads.contains(&seen.anchor)), "{torn}");
+        }
     }
 }
