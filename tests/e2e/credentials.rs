@@ -28,6 +28,29 @@ fn a_failed_login_can_be_debugged_and_leaves_no_hash_of_its_password() {
 }
 
 #[test]
+fn nothing_that_is_stored_tells_the_length_or_a_hash_of_a_masked_value() {
+    let stored = |password: &str| {
+        let body = json!({"password": password, "user": "ann"}).to_string();
+        let described = format!("{JSON}ETag: W/\"{}\"\r\nX-Amz-Content-Sha256: {}\r\n", body.len(), &hash(&body)[7..]);
+        let chunks = [&body[..12], &body[12..14 + password.len()], &body[14 + password.len()..]].map(chunk).concat();
+        let answers = [
+            message(&described, &body),
+            message(&format!("{JSON}Content-Encoding: gzip\r\n"), gzip(&body)),
+            format!("{JSON}Transfer-Encoding: chunked\r\n\r\n{chunks}0\r\n\r\n").into(),
+        ];
+        let home = Home::new();
+        let ids = home.play("", &answers.map(|answer| Script::of(post("/login", &body), answer)));
+        let wire = |id| ["request", "response"].map(|side| home.text(&format!("cat {id} {side} --wire")));
+        Vec::from_iter(ids.iter().map(wire))
+    };
+    let short = stored("hunter2");
+    assert_eq!(short, stored("a much longer one than the other"));
+    let body = r#"{"password":"***","user":"ann"}"#;
+    assert!(short[1][1].ends_with(&format!("identity\r\nContent-Length: {}\r\n\r\n{body}", body.len())), "{short:?}");
+    assert!(short[2][1].ends_with(&format!("\r\n\r\n{}0\r\n\r\n", chunk(body))), "{short:?}");
+}
+
+#[test]
 fn a_masked_answer_is_whole_however_it_was_framed_and_replays() {
     let token = key("", 1, 40);
     let jwt = format!("eyJhbGciOiJIUzI1NiJ9.eyJ{}.{}", key("", 2, 30), key("", 3, 43));

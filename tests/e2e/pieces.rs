@@ -130,10 +130,11 @@ fn an_erasure_finds_a_text_in_compressed_pieces() {
 #[test]
 fn a_slow_upload_is_kept_as_it_goes_without_its_credentials() {
     let home = Home::new();
-    let start =
-        |key| format!("PUT /file HTTP/1.1\r\nHost: localhost\r\nX-Api-Key: {key}\r\nContent-Length: 99\r\n\r\nso far");
-    let live = Live::asked(&home, "", start("SECRET"));
-    wait_until_kept(&home, "request", start("***"));
+    let start = |key, length| {
+        format!("PUT /file HTTP/1.1\r\nHost: localhost\r\nX-Api-Key: {key}\r\nContent-Length: {length}\r\n\r\nso far")
+    };
+    let live = Live::asked(&home, "", start("SECRET", "99"));
+    wait_until_kept(&home, "request", start("***", "***"));
     live.serve.kill();
     home.text("compact");
     let shown = home.json("show last");
@@ -156,7 +157,7 @@ fn no_piece_keeps_what_the_whole_message_would_not() {
         let later = "PUT /later HTTP/1.1\r\nHost: localhost\r\nContent-Length: 99\r\n\r\nso far";
         let mut other = live.serve.connect();
         other.send(later);
-        wait_until_kept(&home, "request", later);
+        wait_until_kept(&home, "request", later.replace("99", "***"));
         assert_eq!(occurrences(&home.ledger(), "SECRET"), 0, "{path}");
     }
 }

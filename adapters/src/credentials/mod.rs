@@ -6,6 +6,7 @@
 mod body;
 mod command_line;
 mod cookie;
+mod description;
 mod endpoint;
 mod harmless;
 mod head;
@@ -15,10 +16,9 @@ mod url;
 
 use std::{borrow::Cow, collections::HashSet, ops::Range, sync::LazyLock};
 
-use regex::bytes::Regex;
-
 pub use body::Format;
 pub use endpoint::Endpoint;
+use regex::bytes::Regex;
 
 pub use crate::placeholders::{MASK, MASKED_JWT, STAND_IN};
 use crate::{

@@ -96,10 +96,12 @@ pub fn rebuild(head: &[u8], body: &mut dyn Read, framing: Option<impl BufRead>, 
     }
 }
 
-/// Rewrites `framing` for a body that masking has made `body_len` bytes long. The last read takes up the difference.
+/// Rewrites `framing` for a body that masking has made `body_len` bytes long. All of the body comes with its last read,
+/// since the sizes of its parts would tell how long the masked values were.
 pub fn refit(framing: impl BufRead, old_len: u64, body_len: u64, mut write: impl FnMut(&[u8])) -> io::Result<()> {
     let mut old_end = 0;
-    let mut end = 0;
+    let mut has_head = false;
+    let mut is_chunked = false;
     let mut out = Vec::new();
     for arrival in arrivals(framing) {
         let Arrival { after_micros, pieces } = arrival?;
@@ -107,13 +109,20 @@ pub fn refit(framing: impl BufRead, old_len: u64, body_len: u64, mut write: impl
         let mut line = Line::begin(&mut out, after_micros);
         for piece in pieces {
             match piece {
-                Piece::Head => line.head(),
+                Piece::Head => {
+                    has_head = true;
+                    line.head();
+                }
+                Piece::Literal(_) if has_head && old_end < old_len => is_chunked = true,
                 Piece::Literal(text) => line.literal(&text.chars().map(|ch| ch as u8).collect::<Vec<_>>()),
                 Piece::Body(count) => {
                     old_end += count;
-                    let start = end;
-                    end = if old_end >= old_len { body_len } else { old_end.min(body_len) };
-                    line.body((end - start) as usize);
+                    if count > 0 && old_end == old_len {
+                        if is_chunked {
+                            line.literal(format!("{body_len:x}\r\n").as_bytes());
+                        }
+                        line.body(body_len as usize);
+                    }
                 }
             }
         }

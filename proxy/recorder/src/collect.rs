@@ -171,6 +171,13 @@ impl<'a> Collector<'a> {
         Some(copy.finish()).filter(|copy| copy.content.is_ok() && copy.artifact.len == self.count() - offset)
     }
 
+    /// Returns an artifact with what `change` makes of the bytes, or `None` if the disk fails.
+    pub fn changed(&self, change: impl FnOnce(&[u8]) -> Vec<u8>) -> Option<Collected> {
+        let mut bytes = Vec::new();
+        self.read_from(0).read_to_end(&mut bytes).ok()?;
+        Some(Collected::of(change(&bytes)))
+    }
+
     pub fn finish(mut self) -> Collected {
         let id = match self.hasher.take() {
             Some(mut hasher) => hasher.update(&self.recent).id(),

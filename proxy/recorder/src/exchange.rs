@@ -189,11 +189,11 @@ impl<'a> OpenExchange<'a> {
         self.messages[direction as usize].as_mut()?.piece_due.take_if(|due| *due <= since)?;
         let mut contents = Contents::default();
         let message = self.messages[direction as usize].as_mut().filter(|_| self.omitted.is_none())?;
-        if self.retention.masking(direction).is_some_and(|endpoint| message.may_hold_credentials(self.masker, endpoint))
-        {
+        let masking = self.retention.masking(direction);
+        if masking.is_some_and(|endpoint| message.may_hold_credentials(self.masker, endpoint)) {
             return None;
         }
-        let described = message.piece(since, &mut contents)?;
+        let described = message.piece(since, masking.and(Some(self.masker)), &mut contents)?;
         let entry = if direction == Direction::Request {
             let mut piece = RequestPiece { request: self.describe_request() };
             if described.head.is_some() {
@@ -255,6 +255,7 @@ impl<'a> OpenExchange<'a> {
         if let Some(head) = message.head {
             let mut body = message.body.finish_as(body);
             let mut codings = message.codings;
+            let mut fitted_head = None;
             let masking = self.retention.masking(direction).zip(body.content.as_ref().ok());
             match masking.map(|(endpoint, content)| credentials::mask(self.masker, content, &codings, endpoint)) {
                 None | Some(Masking::Unchanged) => {}
@@ -262,6 +263,9 @@ impl<'a> OpenExchange<'a> {
                 Some(Masking::Masked(bytes)) => {
                     let [old_len, new_len] = [body.artifact.len, bytes.len() as u64];
                     framing = message.needs_framing.then(|| refitted(self.memory, &message.framing, old_len, new_len));
+                    // The length of a body that was cut is masked instead.
+                    let length = |declared: u64| (declared == old_len).then_some(new_len);
+                    fitted_head = Some(head.changed(|head| self.masker.head_for_masked_body(head, length)));
                     let mut masked = Collector::new(self.memory);
                     masked.push(&bytes);
                     body = masked.finish();
@@ -275,7 +279,9 @@ impl<'a> OpenExchange<'a> {
                 self.charge_for_bodies();
             }
             described.omitted = body.omitted();
-            described.head = Some(contents.add(head.finish()));
+            let head = fitted_head.unwrap_or_else(|| Some(head.finish()));
+            contents.lost |= head.is_none();
+            described.head = contents.add_optional(head);
             described.body = Some(contents.add(body));
         }
         if message.needs_framing {

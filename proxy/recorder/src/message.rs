@@ -150,8 +150,9 @@ impl<'a> OpenMessage<'a> {
         self.declares_length && self.body.count() > MAX_SIZED_IN_PIECES
     }
 
-    /// Returns what has arrived since the last piece. The first piece has the head.
-    pub fn piece(&mut self, elapsed: u64, contents: &mut Contents) -> Option<event::Message> {
+    /// Returns what has arrived since the last piece. The first piece has the head. `masker` is the one that will
+    /// look at the whole body, if any does.
+    pub fn piece(&mut self, elapsed: u64, masker: Option<&Masker>, contents: &mut Contents) -> Option<event::Message> {
         let [body_from, framing_from] = self.in_pieces.unwrap_or_default();
         let size = self.body.count() - body_from + self.framing.count() - framing_from;
         let is_a_file = size > MAX_PIECE || self.is_a_sized_file();
@@ -159,11 +160,18 @@ impl<'a> OpenMessage<'a> {
             return None;
         }
         let head = self.head.as_ref()?;
-        let head = if self.in_pieces.is_none() { Some(head.copy_from(0)?) } else { None };
+        let mut is_head_masked = false;
+        let masked = |head: &[u8]| {
+            let masked = masker.map_or_else(|| head.into(), |masker| masker.head_for_open_body(head));
+            is_head_masked = masked != head;
+            masked
+        };
+        let head = if self.in_pieces.is_none() { Some(head.changed(masked)?) } else { None };
         let body = self.body.copy_from(body_from)?;
         let framing = self.framing.copy_from(framing_from)?;
         self.in_pieces = Some([self.body.count(), self.framing.count()]);
         let mut piece = self.describe(elapsed);
+        piece.masked |= is_head_masked;
         piece.head = contents.add_optional(head);
         piece.body = Some(contents.add(body));
         piece.framing = Some(contents.add(framing));

@@ -111,7 +111,7 @@ impl Answer {
                 fields.append(name, value);
             }
         }
-        // The head is as the server sent it, and a masked body is stored decoded and at another length.
+        // A masked body is stored decoded and at another length, and with `--headers exact` its head does not say so.
         let declared_len = fields.get(CONTENT_LENGTH).and_then(|value| value.to_str().ok()?.parse::<u64>().ok());
         let is_cut = event.status != Status::Recorded;
         let may_be_masked = message.masked && message.codings.is_empty() && message.body.len > 0;
