@@ -149,17 +149,17 @@ mod tests {
     #[test]
     fn no_way_of_typing_a_line_hides_its_password() {
         for file in [
-            "DB_PASSWORD: hunter2",
-            "set DB_PASSWORD=hunter2",
-            "$env:DB_PASSWORD = \"hunter2\";",
-            "GREETING=\"hi\nDB_PASSWORD=hunter2\nNAME=\"x\"",
-            "DB=\"Server=db;User Id=sa;Password=hunter2;\"",
-            "DB=jdbc:postgresql://db/app?user=sa&password=hunter2",
-            "A=1\rDB_PASSWORD=hunter2\r",
+            "DB_PASSWORD: changeme",
+            "set DB_PASSWORD=changeme",
+            "$env:DB_PASSWORD = \"changeme\";",
+            "GREETING=\"hi\nDB_PASSWORD=changeme\nNAME=\"x\"",
+            "DB=\"Server=db;User Id=sa;Password=changeme;\"",
+            "DB=jdbc:postgresql://db/app?user=sa&password=changeme",
+            "A=1\rDB_PASSWORD=changeme\r",
         ] {
             let (all, unread_lines) = variables(file);
             let secrets: Vec<_> = all.iter().filter_map(|(name, value)| secret_in(name, value)).collect();
-            assert_eq!((secrets, unread_lines), (vec!["hunter2"], vec![]), "{file}");
+            assert_eq!((secrets, unread_lines), (vec!["changeme"], vec![]), "{file}");
         }
     }
 }

@@ -16,6 +16,7 @@ use crate::names::{Sensitivity, classify, normalize};
 
 /// What a secret is called when only the name before it tells.
 const GENERIC: &str = "generic-api-key";
+const PASSWORD: &str = "password-in-variable";
 /// No rule matches fewer bytes.
 const MIN_MATCH_LEN: usize = 16;
 /// The shortest value that counts after a name such as `password`, and after a vaguer one such as `key`.
@@ -98,11 +99,30 @@ impl Rule {
     }
 }
 
-/// Returns whether a password is somebody's own, and not one that manuals and images ship with.
-fn is_made_up(password: &[u8]) -> bool {
+/// Returns whether a password is one that manuals and images ship with.
+fn is_stock(password: &[u8]) -> bool {
+    const MARKS: &[&str] = &[
+        "password",
+        "passwd",
+        "secret",
+        "changeme",
+        "postgres",
+        "***",
+        "your",
+        "redacted",
+        "required",
+        "optional",
+        "placeholder",
+        "undefined",
+    ];
     let lower = String::from_utf8_lossy(password).to_ascii_lowercase();
-    let is_stock = ["password", "passwd", "secret", "changeme", "postgres", "***"].iter().any(|it| lower.contains(it));
-    !is_stock && password.iter().any(|byte| !byte.is_ascii_alphabetic() && *byte != b'_') || is_random(password)
+    MARKS.iter().any(|mark| lower.contains(mark)) && !is_random(password)
+}
+
+/// Returns whether a password in a URL is somebody's own. Manuals write a plain word there.
+fn is_made_up(password: &[u8]) -> bool {
+    let is_word = password.iter().all(|byte| byte.is_ascii_alphabetic() || *byte == b'_');
+    is_random(password) || !(is_word || is_stock(password))
 }
 
 /// Returns whether `value` starts as some vendor's keys do. Most values fail this test at once.
@@ -136,60 +156,68 @@ fn without_end(text: &[u8], place: Range<usize>) -> Range<usize> {
     place.start..place.start + end.map_or(0, |last| last + 1)
 }
 
-/// Visits each generated value that is assigned to a credential's name, in any language's way of writing that.
+/// Visits each secret that is assigned to a credential's name.
 pub(super) fn by_name(text: &[u8], mut visit: impl FnMut(&'static str, Range<usize>)) {
-    const PADDING: usize = 5;
-    let padding = |bytes: &mut dyn Iterator<Item = &u8>, kinds: &[u8]| {
-        bytes.take(PADDING).take_while(|byte| kinds.contains(byte)).count()
-    };
     for sign in memchr::memchr3_iter(b':', b'=', b'>', text) {
-        let start = sign + 1 + padding(&mut text[sign + 1..].iter(), b" \t\"'`=>");
-        if let Some(place) = password_in_variable(text, sign) {
-            visit("password-in-variable", place);
-            continue;
-        }
-        let run = |most| text[start..].iter().take(most).take_while(|&&byte| is_key_byte(byte)).count();
-        if run(MIN_LEN_AFTER_SURE_NAME) < MIN_LEN_AFTER_SURE_NAME {
-            continue;
-        }
-        let before = &text[..sign - padding(&mut text[..sign].iter().rev(), b" \t\"'`]")];
-        let is_of_name = |byte: &&u8| byte.is_ascii_alphanumeric() || b"_-.".contains(byte);
-        let name = &before[before.len() - before.iter().rev().take(MAX_NAME_LEN).take_while(is_of_name).count()..];
-        let shortest = match classify(name) {
-            Sensitivity::Ordinary | Sensitivity::Public | Sensitivity::AtLogin => continue,
-            Sensitivity::Mention | Sensitivity::Key => MIN_LEN_AFTER_VAGUE_NAME,
-            Sensitivity::Token | Sensitivity::Secret | Sensitivity::Password => MIN_LEN_AFTER_SURE_NAME,
-        };
-        let place = without_end(text, start..start + run(MAX_LEN_AFTER_NAME + 1));
-        let value = &text[place.clone()];
-        let normalized: Vec<u8> = normalize(name).collect();
-        let is_public = PUBLIC_ENDINGS.iter().any(|ending| normalized.ends_with(ending.as_bytes()));
-        let is_code_or_path = matches!(text.get(place.end), Some(b'(' | b'[' | b'<') if text[sign] != b'>')
-            || (value.contains(&b'/') && value.contains(&b'.'));
-        let fits = (shortest..=MAX_LEN_AFTER_NAME).contains(&value.len());
-        if fits && !is_public && !is_code_or_path && is_random(value) && !is_placeholder(value) {
-            visit(GENERIC, place);
+        match (generated_value(text, sign), password_in_variable(text, sign)) {
+            (Some(key), Some(password)) if key.end < without_end(text, password.clone()).end => {
+                visit(PASSWORD, password)
+            }
+            (Some(key), _) => visit(GENERIC, key),
+            (None, Some(password)) => visit(PASSWORD, password),
+            (None, None) => {}
         }
     }
 }
 
-/// Returns the value of an assignment such as `DB_PASSWORD=…`. People choose such passwords, so it need not look generated.
+/// Returns the generated value that is assigned at `sign` to a credential's name, in any language's way of writing that.
+fn generated_value(text: &[u8], sign: usize) -> Option<Range<usize>> {
+    const PADDING: usize = 5;
+    let padding = |bytes: &mut dyn Iterator<Item = &u8>, kinds: &[u8]| {
+        bytes.take(PADDING).take_while(|byte| kinds.contains(byte)).count()
+    };
+    let start = sign + 1 + padding(&mut text[sign + 1..].iter(), b" \t\"'`=>");
+    let run = |most| text[start..].iter().take(most).take_while(|&&byte| is_key_byte(byte)).count();
+    if run(MIN_LEN_AFTER_SURE_NAME) < MIN_LEN_AFTER_SURE_NAME {
+        return None;
+    }
+    let before = &text[..sign - padding(&mut text[..sign].iter().rev(), b" \t\"'`]")];
+    let is_of_name = |byte: &&u8| byte.is_ascii_alphanumeric() || b"_-.".contains(byte);
+    let name = &before[before.len() - before.iter().rev().take(MAX_NAME_LEN).take_while(is_of_name).count()..];
+    let shortest = match classify(name) {
+        Sensitivity::Ordinary | Sensitivity::Public | Sensitivity::AtLogin => return None,
+        Sensitivity::Mention | Sensitivity::Key => MIN_LEN_AFTER_VAGUE_NAME,
+        Sensitivity::Token | Sensitivity::Secret | Sensitivity::Password => MIN_LEN_AFTER_SURE_NAME,
+    };
+    let place = without_end(text, start..start + run(MAX_LEN_AFTER_NAME + 1));
+    let value = &text[place.clone()];
+    let normalized: Vec<u8> = normalize(name).collect();
+    let is_public = PUBLIC_ENDINGS.iter().any(|ending| normalized.ends_with(ending.as_bytes()));
+    let is_code_or_path = matches!(text.get(place.end), Some(b'(' | b'[' | b'<') if text[sign] != b'>')
+        || (value.contains(&b'/') && value.contains(&b'.'));
+    let fits = (shortest..=MAX_LEN_AFTER_NAME).contains(&value.len());
+    (fits && !is_public && !is_code_or_path && is_random(value) && !is_placeholder(value)).then_some(place)
+}
+
+/// Returns the value of an assignment such as `DB_PASSWORD=…`. People choose such passwords, so it may be any word.
 fn password_in_variable(text: &[u8], sign: usize) -> Option<Range<usize>> {
-    const MIN_LEN: usize = 8;
+    const MIN_LEN: usize = 6;
+    if text[sign] != b'=' {
+        return None;
+    }
     let is_of_name = |byte: &&u8| byte.is_ascii_uppercase() || byte.is_ascii_digit() || **byte == b'_';
     let name = &text[sign - text[..sign].iter().rev().take(MAX_NAME_LEN).take_while(is_of_name).count()..sign];
-    if text[sign] != b'=' || name.is_empty() || classify(name) != Sensitivity::Password {
+    if name.is_empty() || classify(name) != Sensitivity::Password {
         return None;
     }
     let start = sign + 1 + usize::from(matches!(text.get(sign + 1), Some(b'"' | b'\'')));
     let is_of_value = |byte: &&u8| byte.is_ascii_graphic() && !b"\"'`\\".contains(byte);
     let place = start..start + text[start..].iter().take(MAX_LEN_AFTER_NAME).take_while(is_of_value).count();
     let value = &text[place.clone()];
-    let is_code =
-        value.first().is_some_and(|first| b"$%/".contains(first)) || value.iter().any(|byte| b"([{<".contains(byte));
-    let is_generic =
-        value.len() >= MIN_LEN_AFTER_SURE_NAME && value.iter().all(|byte| is_key_byte(*byte)) && is_random(value);
-    (value.len() >= MIN_LEN && !is_code && !is_generic && is_made_up(value) && !is_placeholder(value)).then_some(place)
+    let is_code = value.first().is_some_and(|first| b"$%/".contains(first))
+        || value.iter().any(|byte| b"([{<".contains(byte))
+        || (value.contains(&b'_') && value.iter().all(|byte| is_of_name(&byte)));
+    (value.len() >= MIN_LEN && !is_code && !is_stock(value) && !is_placeholder(value)).then_some(place)
 }
 
 #[cfg(test)]
@@ -203,12 +231,21 @@ mod tests {
             by_name(text.as_bytes(), |_, place| values.push(text[place].to_owned()));
             values
         };
-        for password in ["blue-horse-staple", "Summer2026!"] {
+        for password in ["blue-horse-staple", "Summer2026!", "sunflower", "hunter2", "Xk3j9fLq2Zp!a"] {
             for text in [format!("A=1\nDB_PASSWORD={password}\n"), format!("export SMTP_PASS='{password}'")] {
                 assert_eq!(found(&text), [password]);
             }
         }
-        for value in ["${DB_PASSWORD}", "changeme-1", "<your password>", "/run/keys/db", "getenv(1,2)", "short1"] {
+        for value in [
+            "${DB_PASSWORD}",
+            "changeme-1",
+            "<your password>",
+            "/run/keys/db",
+            "getenv(1,2)",
+            "None",
+            "DB_PW_1",
+            "required",
+        ] {
             assert!(found(&format!("DB_PASSWORD={value}")).is_empty(), "{value}");
         }
     }
