@@ -126,6 +126,15 @@ fn other_vendors_counts_are_not_held_against_them() {
 }
 
 #[test]
+fn a_prompt_that_may_have_fitted_exactly_is_not_said_to_be_cut_for_sure() {
+    let ollama = Ollama::new("");
+    ollama.chat(&[say("user", 500)], Some(512), answer(512, json!({})));
+    let (home, warnings, _) = ollama.stop("warnings");
+    assert_eq!(warnings, json!([["prompt-cut"]]));
+    assert!(home.text("show last").contains("filled the window, so its start was probably cut off"));
+}
+
+#[test]
 fn empty_and_stopped_answers_loads_waits_and_cut_embeddings_are_marked() {
     let ollama = Ollama::new("");
     let question = [say("user", 5)];

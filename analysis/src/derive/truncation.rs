@@ -317,7 +317,12 @@ impl TruncationCheck<'_> {
                 &format!("split it, or {remedy}"),
             ));
         } else if is_cut {
-            warnings.push(warning(WarningKind::PromptCut, "The start of the prompt was cut off", &remedy));
+            // A prompt may also fit its window to the very token.
+            let what = match self.lacks_last_message(read) {
+                true => "The start of the prompt was cut off",
+                false => "The prompt filled the window, so its start was probably cut off",
+            };
+            warnings.push(warning(WarningKind::PromptCut, what, &remedy));
         }
         if has_dropped {
             warnings.push(warning(WarningKind::HistoryDropped, "The oldest messages were left out", &remedy));
