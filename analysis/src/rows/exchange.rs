@@ -3,9 +3,8 @@
 use serde::{Deserialize, Serialize};
 use strum::IntoStaticStr;
 use tapstone_adapters::model::{Api, SocketCalls, is_ollama_api, is_vendor_origin};
-use tapstone_core::Artifact;
 use tapstone_core::{
-    Id, Micros, Record, Status, Tag,
+    Artifact, Id, Micros, Record, Status, Tag,
     event::{self, CallKind, Category, Omitted, Side},
 };
 
@@ -125,9 +124,14 @@ impl Exchange {
         // A response can end before its request does, and so be the first event.
         let response = first.get().or_else(|| first.get::<event::ResponsePiece>().map(|piece| piece.response));
         let elapsed = response.and_then(|response| response.message.elapsed).unwrap_or(0);
+        let blank = Self::blank(id, first.anchor().seq, Micros(first.time.0.saturating_sub_unsigned(elapsed)));
+        Self { session: first.session().map(Into::into), run: first.run(), ..blank }
+    }
+
+    pub(crate) fn blank(id: Tag, seq: u64, time: Micros) -> Self {
         Self {
             id,
-            time: Micros(first.time.0.saturating_sub_unsigned(elapsed)),
+            time,
             method: None,
             url: None,
             status: None,
@@ -150,9 +154,9 @@ impl Exchange {
             duration_micros: None,
             origin: None,
             remote_host: None,
-            session: first.session().map(Into::into),
-            run: first.run(),
-            seq: first.anchor().seq,
+            session: None,
+            run: None,
+            seq,
             conversation: None,
             previous: None,
             client: None,
