@@ -2,6 +2,7 @@
 
 use std::{
     borrow::Cow,
+    collections::VecDeque,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
@@ -11,6 +12,8 @@ use super::{Findings, Scanner, Secret};
 
 /// Past this many, a secret is still masked where a rule finds it, but is not remembered.
 const MAX_REMEMBERED: usize = 500;
+const MAX_HARMLESS: usize = 8;
+const MAX_HARMLESS_LEN: usize = 128;
 /// The length of the longest key. Before a text is cut, this much beyond the cut must be masked too.
 pub const MAX_SECRET_LEN: usize = 8 << 10;
 
@@ -23,6 +26,15 @@ pub struct Redactor(Option<Arc<Mutex<Memory>>>);
 struct Memory {
     scanner: Scanner,
     masked: Vec<Secret>,
+    /// The latest short texts with no secret. A listing has the same method, URL and model on most lines.
+    harmless: VecDeque<Vec<u8>>,
+}
+
+impl Memory {
+    fn learn(&mut self, secret: Secret) {
+        self.scanner.add_secret(secret);
+        self.harmless.clear();
+    }
 }
 
 impl Default for Redactor {
@@ -33,7 +45,7 @@ impl Default for Redactor {
 
 impl Redactor {
     pub fn new(scanner: Scanner) -> Self {
-        Self(Some(Arc::new(Mutex::new(Memory { scanner, masked: Vec::new() }))))
+        Self(Some(Arc::new(Mutex::new(Memory { scanner, masked: Vec::new(), harmless: VecDeque::new() }))))
     }
 
     /// Returns a redactor that masks nothing.
@@ -52,7 +64,7 @@ impl Redactor {
     /// Masks `secrets` in all later texts, wherever they stand.
     pub fn learn(&self, secrets: impl IntoIterator<Item = Secret>) {
         if let Some(mut memory) = self.memory() {
-            secrets.into_iter().for_each(|secret| memory.scanner.add_secret(secret));
+            secrets.into_iter().for_each(|secret| memory.learn(secret));
         }
     }
 
@@ -63,12 +75,19 @@ impl Redactor {
 
     fn findings(&self, text: &[u8]) -> Findings {
         let Some(mut memory) = self.memory() else { return Findings::default() };
+        if memory.harmless.iter().any(|harmless| harmless == text) {
+            return Findings::default();
+        }
         let mut findings = memory.scanner.find_in_part(text, false);
+        if findings.masks.is_empty() && text.len() <= MAX_HARMLESS_LEN {
+            memory.harmless.truncate(MAX_HARMLESS - 1);
+            memory.harmless.push_front(text.into());
+        }
         let known = memory.masked.len();
         for secret in &findings.secrets {
             if memory.masked.len() < MAX_REMEMBERED && !memory.masked.iter().any(|it| it.value == secret.value) {
                 memory.masked.push(secret.clone());
-                memory.scanner.add_secret(secret.clone());
+                memory.learn(secret.clone());
             }
         }
         if memory.masked.len() > known {

@@ -12,6 +12,8 @@ use std::{
 };
 
 const MAX_QUEUED_LINES: usize = 2048;
+/// Lines come in bursts, and waking the thread for each would cost more than printing it.
+const BATCH_DELAY: Duration = Duration::from_millis(1);
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
@@ -29,6 +31,7 @@ impl Printer {
         let skipped = printer.skipped.clone();
         std::thread::Builder::new().name("printer".into()).spawn(move || {
             for first in &waiting {
+                std::thread::sleep(BATCH_DELAY);
                 let lines: Vec<String> = [first].into_iter().chain(waiting.try_iter().take(MAX_QUEUED_LINES)).collect();
                 let mut text = lines.join("\n") + "\n";
                 if let count @ 1.. = skipped.swap(0, Relaxed) {
