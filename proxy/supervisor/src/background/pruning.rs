@@ -38,6 +38,7 @@ pub(crate) struct Pruner {
     due: Option<Instant>,
     /// The size above which the ledger is pruned. It is raised past the limit while pruning cannot reach the limit.
     threshold: Option<u64>,
+    has_warned: bool,
 }
 
 impl Pruner {
@@ -54,6 +55,7 @@ impl Pruner {
             keep_at_most,
             due,
             threshold: keep_at_most,
+            has_warned: false,
         })
     }
 
@@ -119,14 +121,18 @@ impl Pruner {
                 notes.note(format_args!("pruned {}", shrunk.plan.extent()));
             }
             size = shrunk.size;
-            if size > limit && self.threshold == Some(limit) && (spares_since.is_none() || records >= limit) {
+            // With a store, what came after the push is over the limit only until the next round.
+            let is_stuck = size > limit && (spares_since.is_none() || records >= limit || size / 2 > limit);
+            if is_stuck && !self.has_warned {
                 notes.warn(format_args!(
-                    "the ledger cannot fit into {}: the records alone take {}, and can never be erased. Raise \
-                     --keep-at-most, or start a new ledger",
+                    "the ledger cannot fit into {}, since records and the content of open exchanges cannot be erased. \
+                     It takes {}, and its records alone {}. Raise --keep-at-most, or start a new ledger",
                     ByteSize(limit),
+                    ByteSize(size),
                     ByteSize(records)
                 ));
             }
+            self.has_warned = size > limit && (self.has_warned || is_stuck);
         }
         self.threshold = Some(if size > limit { size + size / 10 } else { limit });
         Ok(())
