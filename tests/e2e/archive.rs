@@ -39,6 +39,7 @@ fn a_size_limit_leaves_content_in_the_store_and_erasing_and_age_reach_it() {
         let url = home.text(&push).trim().to_owned();
         assert!(home.fails(&push, 0).contains("pushed 0 files"));
         assert!(home.log()[0]["in_store"] == true && home.text("log").contains("(in the store)"));
+        assert!(home.fails(&format!("cat {} request", ids[0]), 1).contains("in the store"));
         assert!(is_in_copy(&home, &url, &ids[0], 0));
         for (n, id) in (0..).zip(&ids) {
             assert!(home.text(&format!("cat {id} request --ledger copy")) == body(n));
@@ -111,4 +112,19 @@ fn a_ledger_restored_from_the_middle_of_a_run_records_and_pushes_on() {
     assert_eq!(home.text("head copy"), home.text("head"));
     assert!((0..4).all(|n| home.text(&format!("cat last~{} request --ledger copy", 3 - n)) == body(n)));
     assert!(home.text("verify").contains("records-lost"));
+}
+
+#[test]
+fn a_size_limit_spares_what_was_recorded_after_the_push() {
+    let home = Home::new();
+    record(&home, 0..4);
+    let mut reader = tapstone_analysis::Reader::open(&home.ledger(), drop).unwrap();
+    let before_push = reader.latest_traffic().unwrap();
+    let later = record(&home, 4..8);
+    home.text("compact");
+    let shrunk = reader.shrink_to(20_000, Some(before_push)).unwrap();
+    assert!(shrunk.size > 20_000 && home.log()[..3].iter().all(|row| !row["erased"].is_null()));
+    for (n, id) in (4..).zip(&later) {
+        assert!(home.text(&format!("cat {id} request")) == body(n));
+    }
 }

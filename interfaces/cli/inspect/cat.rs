@@ -73,6 +73,10 @@ fn write(reader: &mut Reader, args: &Args, out: &mut dyn Write) -> Result<()> {
     let entry = reader.find(&args.id)?;
     let detail = &reader.outline(&entry)?;
     anyhow::ensure!(!detail.was_erased_before_export(), "this content was erased before this copy was made");
+    anyhow::ensure!(
+        !entry.as_exchange().is_some_and(|exchange| exchange.in_store),
+        "this content is in the store; `tapstone pull URL FOLDER` makes a copy that has it"
+    );
     let direction = match part {
         Part::Request => Direction::Request,
         Part::Response => Direction::Response,
