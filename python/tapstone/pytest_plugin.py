@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import os
+import warnings
 
 import pytest
 
@@ -58,6 +59,13 @@ def pytest_configure(config: pytest.Config) -> None:
             config.addinivalue_line("markers", f"{mark}: has no effect on tapstone, which replays every test")
     elif config.option.tapstone_record or config.option.tapstone_timing or config.option.tapstone_drop_unused:
         raise pytest.UsageError(why_off(config))
+
+
+def pytest_warning_recorded(warning_message: warnings.WarningMessage) -> None:
+    """pytest only warns of a misspelt setting, and the tests would then call a real model."""
+    message = str(warning_message.message).strip()
+    if message.lower().startswith("unknown config option: tapstone"):
+        pytest.exit(f"{message}. The plugin's only setting is tapstone_recordings", pytest.ExitCode.USAGE_ERROR)
 
 
 def start(config: pytest.Config, options: argparse.Namespace) -> None:
