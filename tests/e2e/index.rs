@@ -2,10 +2,14 @@
 
 use std::{fs, path::PathBuf};
 
-use tapstone_analysis::{Error, Filter, Requirements, VerifiedReader};
+use rusqlite::OpenFlags;
+use tapstone_analysis::{Error, Filter, Reader, Requirements, VerifiedReader};
 use tapstone_verify::VerifiedLedger;
 
-use crate::{questions::record_chats, support::*};
+use crate::{
+    questions::{self, record_chats},
+    support::*,
+};
 
 const QUESTIONS: [&str; 8] = [
     "check --session s --min-calls 4 --max-calls 4",
@@ -101,6 +105,44 @@ fn an_erasure_keeps_the_index_and_leaves_it_as_a_new_one_would_be() {
     let kept = questions.map(|words| home.text(words));
     fs::remove_dir_all(home.path("ledger/cache")).unwrap();
     assert_eq!(questions.map(|words| home.text(words)), kept);
+}
+
+#[test]
+fn a_long_ledger_that_is_indexed_in_one_pass_gives_the_same_answers() {
+    const CALLS: usize = 10_400;
+    let home = Home::new();
+    let serve = home.serve(questions::model(), "--quiet --max-stall 60s");
+    let mut wire = serve.connect();
+    let question = |n: usize| format!("number-{n}-of-them.");
+    for n in 0..CALLS {
+        // The model's answer is the question reversed, so these calls go on from one that is many lines back.
+        let turns = match n {
+            3000.. if n % 100 == 0 => {
+                vec![question(n - 2999), question(n - 2999).chars().rev().collect(), "And?".into()]
+            }
+            501 => vec!["a long needle ".repeat(5000), "Yes".into(), question(n)],
+            _ => vec![question(n)],
+        };
+        assert_eq!(wire.ask(questions::chat("m", &turns)).0, 200);
+    }
+    drop(wire);
+    serve.stop();
+    let entries = |reader: &mut Reader| Vec::from_iter(reader.entries(&Filter::default()).map(Result::unwrap));
+    for has_erasure in [false, true] {
+        let _ = fs::remove_dir_all(home.path("ledger/cache"));
+        let in_one_pass = entries(&mut Reader::open(&home.ledger(), drop).unwrap());
+        let index = rusqlite::Connection::open_with_flags(file(&home), OpenFlags::SQLITE_OPEN_READ_ONLY).unwrap();
+        let count = index.query_row("SELECT count(*) FROM file WHERE kind = 1", [], |row| row.get::<_, i64>(0));
+        assert_eq!(count.unwrap(), i64::from(!has_erasure), "the text files that were built on the way");
+        drop(index);
+        // A verified reader indexes all lines before it reads any call.
+        assert!(in_one_pass == entries(&mut VerifiedReader::open(&home.ledger(), drop).unwrap()));
+        assert!(in_one_pass[8000].as_exchange().unwrap().previous == in_one_pass[5001].id());
+        let found = |text: &str| home.objects(&format!("search {text}")).len();
+        assert_eq!([&question(2), "needle", &question(CALLS - 1)].map(found), [1; 3]);
+        assert_eq!(found(&question(4002)), usize::from(!has_erasure));
+        home.text(&format!("erase --yes {}", in_one_pass[4002].id().unwrap()));
+    }
 }
 
 #[test]

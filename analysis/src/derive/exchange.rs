@@ -11,6 +11,7 @@ use tapstone_core::{
     Id, Retention, Tag,
     event::{CallKind, Category, ModelCall, Request, RequestPiece, RunStarted},
 };
+use tapstone_store::MAX_UNCHUNKED_BYTES;
 
 use super::{
     cache::{MIN_TOKENS, Turns},
@@ -23,7 +24,10 @@ use super::{
 };
 use crate::{
     Error,
-    read::{HistoryCache, Reader, RecordCursor, read_what_is_new, socket_calls},
+    read::{
+        FoldedText, HistoryCache, Reader, RecordCursor, read_what_is_new, searchable_text, searchable_text_with,
+        socket_calls,
+    },
     rows::{Detail, Direction, Exchange, Outcome, PreviousPrompt, Prompt, TextSize, unless_erased},
 };
 
@@ -55,6 +59,7 @@ impl Default for ReadState {
 /// What an exchange's own content says. That depends on no other exchange, so any thread can read it.
 pub(super) struct Reading {
     pub exchange: Box<Exchange>,
+    pub text: Option<FoldedText>,
     detail: Detail,
     head: Vec<u8>,
     user_header: Option<String>,
@@ -101,7 +106,7 @@ pub(super) fn read_exchange(
         let frame = (call.input_tokens >= Some(MIN_TOKENS)).then(|| prefix::frame_checksum(&call));
         ReadCall { call, outline, caller, is_whole, frame }
     });
-    Ok(Reading { exchange, detail, head, user_header, call })
+    Ok(Reading { exchange, text: None, detail, head, user_header, call })
 }
 
 /// Returns the model call, the outline of its history, and whether all of it could be read.
@@ -140,6 +145,19 @@ fn read_call(
 }
 
 impl Reading {
+    /// Reads the text that a search looks in, unless the start of a long history may have been skipped.
+    pub fn read_text(&mut self, reader: &mut Reader) {
+        if self.detail.message(Direction::Request).is_some_and(|request| request.body.len > MAX_UNCHUNKED_BYTES) {
+            return;
+        }
+        let text = match &self.call {
+            Some(read) => searchable_text_with(reader, &self.detail, Some(&read.call)),
+            None => searchable_text(reader, &self.detail),
+        };
+        // Whoever needs a text that is missing reads it again, and meets the error.
+        self.text = text.ok().map(FoldedText::from);
+    }
+
     /// Fills in the fields that depend on earlier exchanges. Exchanges must come in the order in which they began.
     pub fn link(&mut self, reader: &mut Reader, servers: &mut ServerStates) -> Result<LinkStatus, Error> {
         let status = self.link_by_content(reader, servers)?;
@@ -152,7 +170,7 @@ impl Reading {
     }
 
     fn link_by_content(&mut self, reader: &mut Reader, servers: &mut ServerStates) -> Result<LinkStatus, Error> {
-        let Self { exchange, detail, head, user_header, call } = self;
+        let Self { exchange, detail, head, user_header, call, .. } = self;
         if exchange.replayed {
             return Ok(LinkStatus::default());
         }
@@ -445,7 +463,7 @@ impl Exchange {
 
     fn note_questions(&mut self, call: &Call, outline: &HistoryOutline) {
         let mut new = call.messages.iter().rev().take_while(|message| !message.is_assistant());
-        self.notes.asks = new.any(|message| gist::question_in(message).is_some());
+        self.notes.asks = new.any(|message| gist::whole_question_in(message).is_some());
         self.notes.offers_tools = !call.tools.is_empty();
         self.notes.first_question = outline.first_question.clone();
         self.notes.last_question = outline.last_question.clone();

@@ -43,22 +43,25 @@ const KEY_ARGUMENTS: &[&str] =
 /// Returns the start of `text` on one line. Secrets are masked before the cut, since half a key is not recognised.
 pub(crate) fn start_of(text: &str) -> String {
     let masked = Scanner::default().mask(without_cut_word(text.trim_start(), CHARS_SCANNED));
-    let words = masked
-        .split(|character: char| character.is_whitespace() || character.is_control())
-        .filter(|word| !word.is_empty());
+    let words = masked.split(is_space).filter(|word| !word.is_empty());
     let line: String = words.flat_map(|word| word.chars().chain([' '])).take(MAX_GIST_CHARS + 1).collect();
     without_cut_word(&line, MAX_GIST_CHARS).trim_end().into()
 }
 
 /// Returns the first `max_chars` characters of `text`, less any word that the cut splits, which could be a password.
 fn without_cut_word(text: &str, max_chars: usize) -> &str {
-    let Some((end, _)) = text.char_indices().nth(max_chars - 1) else { return text };
+    let cut = (text.len() >= max_chars).then(|| text.char_indices().nth(max_chars - 1));
+    let Some((end, _)) = cut.flatten() else { return text };
     let whole_words = text[..end].trim_end_matches(|character: char| character.is_ascii_graphic());
     if whole_words.is_empty() { &text[..end] } else { whole_words }
 }
 
 /// Returns the start of what a person said in `message`, or `None` if no person wrote it.
 pub(crate) fn question_in(message: &Message) -> Option<String> {
+    whole_question_in(message).map(start_of)
+}
+
+pub(super) fn whole_question_in(message: &Message) -> Option<&str> {
     if message.is_assistant() || message.is_system() || message.is_tool_result() {
         return None;
     }
@@ -70,8 +73,12 @@ pub(crate) fn question_in(message: &Message) -> Option<String> {
         return None;
     }
     let before_notes = memchr::memmem::find(text.as_bytes(), b"<system-reminder>").map_or(text, |at| &text[..at]);
-    let picture = (!message.images.is_empty()).then(|| "(an image)".into());
-    Some(start_of(before_notes)).filter(|start| !start.is_empty()).or(picture)
+    let picture = (!message.images.is_empty()).then_some("(an image)");
+    Some(before_notes).filter(|text| !text.chars().all(is_space)).or(picture)
+}
+
+fn is_space(character: char) -> bool {
+    character.is_whitespace() || character.is_control()
 }
 
 /// Splits a user's turn into what a person typed, and the notes that the client added, each with its tag.

@@ -341,7 +341,7 @@ impl Linker<'_> {
         let mut rows = latest.query(params![self.exchange.seq as i64, SUMMARIES_SEARCHED])?;
         let mut found = Vec::new();
         while let Some(row) = rows.next()? {
-            if self.outline.opening.contains(&row.get::<_, String>(1)?) {
+            if memchr::memmem::find(&self.outline.opening, row.get::<_, String>(1)?.as_bytes()).is_some() {
                 found.extend(self.index.exchanges("SELECT seq FROM entry WHERE seq = ?", [row.get::<_, i64>(0)?])?);
             }
         }
@@ -445,7 +445,7 @@ impl Linker<'_> {
         let answer = self.call.answer.as_ref()?.text.trim_end();
         let without_tag = answer.rsplit_once("</").filter(|(_, tag)| tag.len() < 24).map_or(answer, |(text, _)| text);
         let without_tag = without_tag.rsplit_once("<summary>").map_or(without_tag, |(_, text)| text);
-        let text = String::from_utf8(as_resent(without_tag).collect()).ok()?;
+        let text = String::from_utf8(as_resent(without_tag)).ok()?;
         let start =
             (text.len().saturating_sub(*PROBE_BYTES.end())..text.len()).find(|&at| text.is_char_boundary(at))?;
         Some(text[start..].to_owned()).filter(|probe| probe.len() >= *PROBE_BYTES.start())

@@ -16,14 +16,13 @@ mod pass;
 mod prefix;
 mod queue;
 mod servers;
+mod text;
 mod truncation;
 mod warnings;
 
 pub use activity::{Activity, FailedTool, ToolOutcome};
-
 pub(crate) use activity::{ListedFile, tool_outcome};
 pub use gist::split_notes;
-
 pub(crate) use gist::{argument_text, start_of, tool_call_gist};
 pub(crate) use outline::as_resent;
 pub(crate) use prefix::{checksum, exact_text, tool_definitions};

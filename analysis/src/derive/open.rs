@@ -2,7 +2,6 @@
 
 use std::path::Path;
 
-use crate::rows::Filter;
 use tapstone_core::Tag;
 use tapstone_store::Ledger;
 use tapstone_verify::VerifiedLedger;
@@ -12,6 +11,7 @@ use crate::{
     Error,
     index::Index,
     read::{BodyPass, Progress, Reader, Scope, VerifiedReader},
+    rows::Filter,
 };
 
 /// Indexing this many records takes about a second.

@@ -53,15 +53,29 @@ pub(crate) struct HistoryOutline {
     pub first_question: Option<String>,
     pub last_question: Option<String>,
     /// The text of the first few messages, without spaces.
-    pub opening: Arc<String>,
+    pub opening: Arc<Vec<u8>>,
     /// The checksum of the exact history up to each of its messages.
     pub checksums: Vec<u32>,
 }
 
 /// Returns the bytes of an answer that survive resending. Clients trim it, and leave out the model's thinking.
-pub(crate) fn as_resent(text: &str) -> impl Iterator<Item = u8> + Clone {
-    let after_thinking = text.rsplit_once("</think>").map_or(text, |(_, rest)| rest);
-    after_thinking.bytes().filter(|byte| !byte.is_ascii_whitespace())
+pub(crate) fn as_resent(text: &str) -> Vec<u8> {
+    const END_OF_THINKING: &[u8] = b"</think>";
+    let mut tags = memchr::memrchr_iter(b'<', text.as_bytes());
+    let end = tags.find(|&at| text.as_bytes()[at..].starts_with(END_OF_THINKING));
+    without_spaces(&text[end.map_or(0, |at| at + END_OF_THINKING.len())..])
+}
+
+fn without_spaces(text: &str) -> Vec<u8> {
+    let mut kept = vec![0; text.len()];
+    let mut count = 0;
+    // Where the spaces are cannot be predicted, so the loop has no branch on that.
+    for byte in text.bytes() {
+        kept[count] = byte;
+        count += usize::from(byte > b' ');
+    }
+    kept.truncate(count);
+    kept
 }
 
 impl Turn {
@@ -73,7 +87,7 @@ impl Turn {
 
     fn add(&mut self, message: &Message) {
         let text = as_resent(&message.text);
-        let mut weight = text.clone().count();
+        let mut weight = text.len();
         self.text = self.text.with(text);
         for call in &message.tool_calls {
             let has_none = call.arguments.is_null() || call.arguments.as_object().is_some_and(|all| all.is_empty());
@@ -119,8 +133,8 @@ impl HistoryOutline {
         self.size += size;
         self.has_images |= !message.images.is_empty() || !message.other_parts.is_empty();
         if self.turn_count < OPENING_TURNS && self.opening.len() < OPENING_BYTES && !message.is_tool_result() {
-            let chars = message.text.chars().filter(|character| !character.is_ascii_whitespace());
-            Arc::make_mut(&mut self.opening).extend(chars.take(OPENING_BYTES / 2));
+            let start = &message.text[..message.text.floor_char_boundary(OPENING_BYTES)];
+            Arc::make_mut(&mut self.opening).append(&mut without_spaces(start));
         }
         if message.is_system() {
             self.system = self.system.wrapping_add(Fingerprint::without_digits(message.stable_text()).0);

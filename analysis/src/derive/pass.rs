@@ -5,7 +5,6 @@ use std::{
     time::{Duration, Instant},
 };
 
-use rusqlite::params;
 use serde::{Deserialize, Serialize};
 use tapstone_adapters::model::OllamaModel;
 use tapstone_core::{Micros, event::Asked};
@@ -13,11 +12,12 @@ use tapstone_core::{Micros, event::Asked};
 use super::{
     exchange::{self, ReadState, Reading},
     servers::ServerStates,
+    text::{self, GrowingText},
 };
 use crate::{
     Error,
     index::{self, Index, LineRef, Row},
-    read::{BodyPass, Progress, Reader, Scope, Workers},
+    read::{BodyPass, FreshEntry, Progress, Reader, Scope, Workers},
     rows::{Entry, unless_erased},
 };
 
@@ -63,6 +63,9 @@ pub(crate) struct DerivePass {
     due: Option<Vec<u64>>,
     /// Some pending exchange has been derived again, so an unlinked call may find its link.
     has_rederived: bool,
+    text: Option<GrowingText>,
+    /// Some content could not be read. The erasure that explains that may be in the lines still to be indexed.
+    awaits_all_lines: bool,
 }
 
 impl DeriveMark {
@@ -78,14 +81,34 @@ pub(super) fn derived_up_to(index: &Index) -> Result<u64, Error> {
 
 /// A record that the pass stops at.
 enum Step<T> {
-    Entry(T),
+    Entry(Row, T),
     /// tapstone asked Ollama for its loaded models.
     Question(u64),
 }
 
+type ReadResult = Result<Box<Reading>, Error>;
+
+/// When an entry is derived.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Order {
+    /// Before all lines are indexed.
+    Early,
+    Late,
+}
+
+impl<T> Step<T> {
+    fn seq(&self) -> u64 {
+        match self {
+            Self::Entry(row, _) => row.entry.seq(),
+            Self::Question(seq) => *seq,
+        }
+    }
+}
+
 impl BodyPass for DerivePass {
     fn begin_transaction(&mut self, reader: &Reader) -> Result<(), Error> {
-        self.mark = DeriveMark::of(&reader.index)?;
+        let ours = std::mem::replace(&mut self.mark, DeriveMark::of(&reader.index)?);
+        self.text.take_if(|_| ours.after != self.mark.after);
         self.servers = Default::default();
         Ok(())
     }
@@ -95,44 +118,63 @@ impl BodyPass for DerivePass {
         reader.index.put_mark(3, &index::encode(&self.mark))
     }
 
+    fn early_step(&mut self, reader: &mut Reader) -> Result<bool, Error> {
+        let has_underived = reader.index.number("SELECT min(seq) FROM underived", [])?.is_some();
+        if self.awaits_all_lines || has_underived || !self.mark.pending.is_empty() {
+            return Ok(false);
+        }
+        let sql = "SELECT min(seq) FROM entry INDEXED BY entry_open WHERE NOT ended AND is_exchange AND seq > ?";
+        let first_open = reader.index.number(sql, [self.mark.after as i64])?;
+        self.derive_new(reader, first_open.unwrap_or(i64::MAX), Order::Early)
+    }
+
     fn step(&mut self, reader: &mut Reader) -> Result<bool, Error> {
         let sql = "DELETE FROM underived WHERE seq IN (SELECT seq FROM underived ORDER BY seq LIMIT ?) RETURNING seq";
         let mut again = reader.index.numbers(sql, [ENTRIES_AT_ONCE])?;
         if !again.is_empty() {
             again.retain(|seq| *seq as u64 <= self.mark.after);
             again.sort_unstable();
-            let rows = again.into_iter().map(|seq| reader.index.row_at(seq as u64).map(Step::Entry));
-            let rows: Vec<_> = rows.collect::<Result<_, _>>()?;
-            return self.derive(reader, rows.into_iter()).map(|()| true);
+            let rows = again.into_iter().map(|seq| Ok(Step::Entry(reader.index.row_at(seq as u64)?, None)));
+            let rows: Vec<_> = rows.collect::<Result<_, Error>>()?;
+            return self.derive(reader, rows.into_iter(), Order::Late).map(|()| true);
         }
         let due = self.due.get_or_insert_with(|| self.mark.pending.keys().rev().copied().collect());
         if let Some(seq) = due.pop() {
             return self.derive_again(reader, seq).map(|()| true);
         }
-        let began = Instant::now();
-        let after = self.mark.after as i64;
-        let sql = "SELECT seq FROM entry WHERE seq > ? ORDER BY seq LIMIT ?";
-        let rows = reader.index.rows(sql, [after, ENTRIES_AT_ONCE])?;
-        let until = rows.get(ENTRIES_AT_ONCE as usize - 1).map_or(i64::MAX, |last| last.entry.seq() as i64);
-        let questions =
-            reader.index.numbers("SELECT seq FROM asked WHERE seq > ? AND seq < ?", params![after, until])?;
-        let mut steps = BTreeMap::from_iter(questions.into_iter().map(|seq| (seq as u64, Step::Question(seq as u64))));
-        steps.extend(rows.into_iter().map(|row| (row.entry.seq(), Step::Entry(row))));
-        let mut reached = None;
-        let in_time = steps.into_iter().map_while(|(seq, step)| {
-            let has_time = reached.is_none() || began.elapsed() < MAX_STEP_TIME;
-            reached = if has_time { Some(seq) } else { reached };
-            has_time.then_some(step)
-        });
-        self.derive(reader, in_time.fuse())?;
-        let Some(done) = reached else { return Ok(false) };
-        self.mark.after = done;
-        (reader.progress)(Some(Progress { stage: "reading calls", done, total: reader.mark.head_seq() }));
-        Ok(true)
+        let has_derived = self.derive_new(reader, i64::MAX, Order::Late)?;
+        if has_derived {
+            (reader.progress)(Some(Progress {
+                stage: "reading calls",
+                done: self.mark.after,
+                total: reader.mark.head_seq(),
+            }));
+        }
+        Ok(has_derived)
     }
 }
 
 impl DerivePass {
+    /// Derives the next few entries before the record `before`, and returns whether there were any.
+    fn derive_new(&mut self, reader: &mut Reader, before: i64, order: Order) -> Result<bool, Error> {
+        let began = Instant::now();
+        let after = self.mark.after;
+        let sql = "SELECT seq FROM entry WHERE seq > ? AND seq < ? ORDER BY seq LIMIT ?";
+        let rows = reader.index.rows(sql, [after as i64, before, ENTRIES_AT_ONCE])?;
+        let until = rows.get(ENTRIES_AT_ONCE as usize - 1).map_or(before, |last| last.entry.seq() as i64);
+        let questions =
+            reader.index.numbers("SELECT seq FROM asked WHERE seq > ? AND seq < ?", [after as i64, until])?;
+        let mut steps = Vec::from_iter(questions.into_iter().map(|seq| Step::Question(seq as u64)));
+        for row in rows {
+            let fresh = reader.fresh.take(&row);
+            steps.push(Step::Entry(row, fresh));
+        }
+        steps.sort_by_cached_key(Step::seq);
+        let in_time = steps.into_iter().enumerate().take_while(|(n, _)| *n == 0 || began.elapsed() < MAX_STEP_TIME);
+        self.derive(reader, in_time.map(|(_, step)| step), order)?;
+        Ok(self.mark.after > after)
+    }
+
     fn derive_again(&mut self, reader: &mut Reader, seq: u64) -> Result<(), Error> {
         let Some(&pending) = self.mark.pending.get(&seq) else { return Ok(()) };
         let row = reader.index.row_at(seq)?;
@@ -146,36 +188,63 @@ impl DerivePass {
         };
         if has_more {
             self.has_rederived = true;
-            self.derive(reader, [Step::Entry(row)].into_iter())?;
+            self.derive(reader, [Step::Entry(row, None)].into_iter(), Order::Late)?;
         }
         Ok(())
     }
 
-    fn derive(&mut self, reader: &mut Reader, steps: impl Iterator<Item = Step<Row>>) -> Result<(), Error> {
+    fn derive(
+        &mut self,
+        reader: &mut Reader,
+        steps: impl Iterator<Item = Step<Option<FreshEntry>>>,
+        order: Order,
+    ) -> Result<(), Error> {
         let weighed = steps.map(|step| {
-            let content_bytes = if let Step::Entry(row) = &step { row.content_bytes } else { 0 };
+            let content_bytes = if let Step::Entry(row, _) = &step { row.content_bytes } else { 0 };
             (step, CALL_WEIGHT + content_bytes)
         });
-        let read = |reader: &mut Reader, state: &mut ReadState, step: Step<Row>| match step {
-            Step::Question(seq) => Some(Step::Question(seq)),
-            Step::Entry(row) => {
-                let exchange = Box::new(row.entry.as_exchange()?.clone());
-                let detail = reader.read_unpriced_row(row.clone());
-                let reading = detail.and_then(|detail| exchange::read_exchange(reader, detail, exchange, state));
-                Some(Step::Entry((row, reading)))
+        let read = |reader: &mut Reader, state: &mut ReadState, step| match step {
+            Step::Question(seq) => Step::Question(seq),
+            Step::Entry(row, fresh) => {
+                let reading = row.entry.as_exchange().map(|exchange| {
+                    let detail = reader.read_fresh_row(row.clone(), fresh)?;
+                    let mut reading = exchange::read_exchange(reader, detail, Box::new(exchange.clone()), state)?;
+                    if order == Order::Early {
+                        reading.read_text(reader);
+                    }
+                    Ok(Box::new(reading))
+                });
+                Step::Entry(row, reading)
             }
         };
         let mut workers = std::mem::take(&mut self.workers);
-        let derived = workers.run(reader, weighed, read, |reader, step| match step {
-            Some(Step::Entry((row, reading))) => self.link(reader, row, reading),
-            Some(Step::Question(seq)) => self.add_load_report(reader, seq as i64),
-            None => Ok(()),
-        });
+        let derived = workers.run(reader, weighed, read, |reader, step| self.apply(reader, step, order));
         self.workers = workers;
         derived
     }
 
-    fn link(&mut self, reader: &mut Reader, mut row: Row, reading: Result<Reading, Error>) -> Result<(), Error> {
+    fn apply(&mut self, reader: &mut Reader, mut step: Step<Option<ReadResult>>, order: Order) -> Result<(), Error> {
+        match (&mut step, order) {
+            (_, Order::Early) if self.awaits_all_lines => return Ok(()),
+            (Step::Entry(_, Some(Err(_))), Order::Early) => {
+                self.awaits_all_lines = true;
+                return Ok(());
+            }
+            (Step::Entry(row, reading), Order::Early) => {
+                let text = reading.as_mut().and_then(|reading| reading.as_mut().ok()?.text.take());
+                text::add(&mut self.text, reader, self.mark.after, row, text)?;
+            }
+            _ => {}
+        }
+        self.mark.after = self.mark.after.max(step.seq());
+        match step {
+            Step::Entry(row, Some(reading)) => self.link(reader, row, reading),
+            Step::Entry(_, None) => Ok(()),
+            Step::Question(seq) => self.add_load_report(reader, seq as i64),
+        }
+    }
+
+    fn link(&mut self, reader: &mut Reader, mut row: Row, reading: ReadResult) -> Result<(), Error> {
         let seq = row.entry.seq();
         self.mark.pending.remove(&seq);
         let derived = reading.and_then(|mut it| Ok((it.link(reader, &mut self.servers)?, it.exchange)));

@@ -10,8 +10,10 @@
 //!    it in `tests/e2e/warnings.rs`.
 
 use serde::{Deserialize, Serialize};
-use tapstone_adapters::model::{Call, Kind, OllamaModel, is_ollama_api};
-use tapstone_adapters::terminal::short_id;
+use tapstone_adapters::{
+    model::{Call, Kind, OllamaModel, is_ollama_api},
+    terminal::short_id,
+};
 use tapstone_core::Micros;
 
 use crate::rows::{Exchange, Warning, WarningKind};

@@ -1,7 +1,6 @@
 //! How far into the ledger the index has got.
 
 use serde::{Deserialize, Serialize};
-
 use tapstone_core::{Anchor, Id};
 
 /// How far the index has got.

@@ -13,23 +13,24 @@ mod row_cache;
 mod rows;
 mod stamp;
 mod trigrams;
-
-pub(crate) use content::content_key;
-pub(crate) use files::{FileKind, IndexFile, Part};
-pub(crate) use mark::Mark;
-pub(crate) use rows::{LineRef, Row};
-pub(crate) use stamp::secret_key;
-pub(crate) use trigrams::{Postings, blocks_with};
+mod uses;
 
 use std::{
     path::{Path, PathBuf},
     time::Duration,
 };
 
+pub(crate) use content::content_key;
+pub(crate) use files::{FileKind, IndexFile, Part};
+pub(crate) use mark::Mark;
 use parking_lot::{Mutex, ReentrantMutex, ReentrantMutexGuard};
+pub(crate) use rows::{LineRef, Row};
 use rusqlite::{Connection, OpenFlags, OptionalExtension, Params, config::DbConfig, params};
 use serde::{Serialize, de::DeserializeOwned};
+pub(crate) use stamp::secret_key;
 use tapstone_store::Ledger;
+pub(crate) use trigrams::{Postings, blocks_with};
+pub(crate) use uses::Uses;
 
 use self::{
     files::OpenFiles,
@@ -43,7 +44,7 @@ const TABLES: &str = "
     CREATE TABLE file (kind INTEGER, first INTEGER, last INTEGER, name BLOB, bytes BLOB, PRIMARY KEY (kind, first));
     CREATE TABLE pack (n INTEGER PRIMARY KEY, name TEXT UNIQUE, version TEXT, goes_on_at INTEGER, has_chunks INTEGER);
     CREATE TABLE member (pack INTEGER, key INTEGER, at INTEGER, PRIMARY KEY (pack, key, at)) WITHOUT ROWID;
-    CREATE TABLE content_use (era INTEGER, key INTEGER, seq INTEGER, PRIMARY KEY (era, key, seq DESC)) WITHOUT ROWID;
+    CREATE TABLE content_use (n INTEGER PRIMARY KEY, list BLOB NOT NULL);
     CREATE TABLE entry (
         seq INTEGER PRIMARY KEY, id BLOB, latest INTEGER NOT NULL, session TEXT, is_exchange INTEGER NOT NULL,
         conversation BLOB, ended INTEGER NOT NULL, content_bytes INTEGER NOT NULL);

@@ -24,7 +24,7 @@ use super::platform;
 use crate::Error;
 
 /// An index of any other version is thrown away. Raise this when a table, a row or a reader's text changes.
-const VERSION: u32 = 11;
+const VERSION: u32 = 12;
 /// How long a reader waits for another before it goes on with an index of its own.
 pub(crate) const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
 const STAMP_BYTES: usize = 16 + 1 + 64;

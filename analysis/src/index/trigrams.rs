@@ -3,21 +3,26 @@
 
 use std::collections::BTreeSet;
 
+use rayon::prelude::*;
+
 use super::files::{IndexFile, Part};
 use crate::Error;
 
 /// A byte's highest bit is left out, which only adds a few blocks that do not have the text.
 const BITS_A_BYTE: u32 = 7;
 const TRIGRAM_BITS: u32 = 3 * BITS_A_BYTE;
-const PART_BYTES: usize = 4 << 10;
+const PART_BYTES: usize = 16 << 10;
 const MAX_PARTS: usize = 1024;
 /// The parts of a text file before those with lists.
 const OTHER_PARTS: usize = 2;
 
 /// The lists of one text file, while it is being built.
 pub(crate) struct Postings {
-    /// Each trigram has one more than its place in `lists`.
-    places: Vec<u32>,
+    /// For each trigram: one more than its place in `lists`, and a bit for each block of the current group that has it.
+    table: Vec<[u32; 2]>,
+    /// The trigrams that have any such bit.
+    in_group: Vec<u32>,
+    group: u32,
     lists: Vec<List>,
     bytes: usize,
 }
@@ -40,35 +45,56 @@ fn part_of(trigram: u32, part_count: usize) -> usize {
 
 impl Default for Postings {
     fn default() -> Self {
-        Self { places: vec![0; 1 << TRIGRAM_BITS], lists: Vec::new(), bytes: 0 }
+        Self { table: vec![[0; 2]; 1 << TRIGRAM_BITS], in_group: Vec::new(), group: 0, lists: Vec::new(), bytes: 0 }
     }
 }
 
 impl Postings {
     /// Numbers must rise. `text` is followed by two zeros, so that its last bytes start a trigram too.
     pub fn add(&mut self, block: u32, text: &[u8]) {
+        if block / u32::BITS != self.group {
+            self.end_group();
+            self.group = block / u32::BITS;
+        }
+        let bit = 1 << (block % u32::BITS);
         let mut bytes = text.iter().copied().chain([0, 0]);
         let mut trigram = bytes.by_ref().take(2).fold(0, push);
+        let mut count = self.in_group.len();
+        self.in_group.resize(count + text.len(), 0);
+        // Whether a trigram is new cannot be predicted, so the loop has no branch on that.
         bytes.for_each(|byte| {
             trigram = push(trigram, byte);
-            let place = &mut self.places[trigram as usize];
+            let [_, blocks] = &mut self.table[trigram as usize];
+            self.in_group[count] = trigram;
+            count += usize::from(*blocks == 0);
+            *blocks |= bit;
+        });
+        self.in_group.truncate(count);
+    }
+
+    /// Moves the current group's blocks to the lists.
+    fn end_group(&mut self) {
+        for trigram in self.in_group.drain(..) {
+            let [place, blocks] = &mut self.table[trigram as usize];
             if *place == 0 {
                 self.lists.push(List { trigram, end: 0, steps: Vec::new() });
                 *place = self.lists.len() as u32;
             }
             let list = &mut self.lists[*place as usize - 1];
-            let mut step = block + 1 - list.end;
-            if step > 0 {
+            let len_before = list.steps.len();
+            while *blocks != 0 {
+                let end = self.group * u32::BITS + blocks.trailing_zeros() + 1;
+                let mut step = end - list.end;
                 while step > 255 {
                     list.steps.push(0);
                     step -= 255;
-                    self.bytes += 1;
                 }
                 list.steps.push(step as u8);
-                list.end = block + 1;
-                self.bytes += 1;
+                list.end = end;
+                *blocks &= *blocks - 1;
             }
-        });
+            self.bytes += list.steps.len() - len_before;
+        }
     }
 
     /// Returns about how much memory the lists take.
@@ -77,14 +103,15 @@ impl Postings {
     }
 
     /// Returns the parts of a text file that starts with `first`.
-    pub fn into_parts(self, first: [Part; OTHER_PARTS]) -> Result<Vec<Part>, Error> {
+    pub fn into_parts(mut self, first: [Part; OTHER_PARTS]) -> Result<Vec<Part>, Error> {
+        self.end_group();
         let mut plain = vec![Vec::new(); self.bytes.div_ceil(PART_BYTES).clamp(1, MAX_PARTS)];
         for List { trigram, steps, .. } in self.lists {
             let at = part_of(trigram, plain.len());
             plain[at].extend([trigram, steps.len() as u32].map(u32::to_le_bytes).as_flattened());
             plain[at].extend(steps);
         }
-        first.into_iter().map(Ok).chain(plain.iter().map(|part| Part::of(part))).collect()
+        first.into_par_iter().map(Ok).chain(plain.par_iter().map(|part| Part::of(part))).collect()
     }
 }
 

@@ -14,10 +14,9 @@ use std::{
 
 use tapstone_adapters::model::{Billing, Unit, Usage, is_private_origin};
 
+pub use self::{bundled::LIST_PRICES_DATE, listed::BadPrices};
 use self::{bundled::Unlisted, listed::Listing};
 use crate::rows::{Bill, Exchange, Pattern, Usd, WarningKind};
-
-pub use self::{bundled::LIST_PRICES_DATE, listed::BadPrices};
 
 static ADOPTED: OnceLock<Prices> = OnceLock::new();
 

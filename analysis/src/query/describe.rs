@@ -12,8 +12,7 @@ use tapstone_adapters::{
 };
 use tapstone_core::{
     Artifact, Derivation, DerivedEvent, Id, Micros, Record, Retention, envelope,
-    event::Role,
-    event::{Category, Response},
+    event::{Category, Response, Role},
     provenance,
 };
 

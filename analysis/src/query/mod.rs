@@ -17,6 +17,7 @@ mod turns;
 
 pub use changes::{Change, changes};
 pub use context::{Context, ContextItem, ContextTurn, Part, PartTotal, context_of_call, context_of_conversation};
+pub(crate) use conversations::CallCursor;
 pub use conversations::{
     Conversation, Costliest, Timeline, conversation, conversations, find_conversation, has_conversations,
 };
@@ -28,5 +29,3 @@ pub use sources::{Fetch, Source, sources};
 pub use stats::{Group, Grouping, Percentiles, Stats, stats};
 pub use transcript::{ChangeKind, InputChange, Relation, Shown, Turn, Unseen, each_turn};
 pub use turns::{previous, turn_before};
-
-pub(crate) use conversations::CallCursor;

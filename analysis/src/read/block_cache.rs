@@ -9,8 +9,7 @@ use tapstone_core::{
     block::{Block, Row, Salt},
 };
 
-/// Enough for the lines that are indexed at once, whose blocks are read again right after.
-const CACHED_BLOCKS: NonZeroUsize = NonZeroUsize::new(2048).unwrap();
+const CACHED_BLOCKS: NonZeroUsize = NonZeroUsize::new(256).unwrap();
 const MAX_CACHED_BYTES: usize = 32 << 20;
 
 /// A block that has its hash.
@@ -51,6 +50,10 @@ impl CheckedBlock {
         let block = Block::read(&bytes)?;
         let data = bytes.slice_ref(block.data);
         Some(Self { salt: block.salt, artifacts: block.artifacts(id), rows: block.rows, data })
+    }
+
+    pub fn len(&self) -> usize {
+        self.data.len()
     }
 
     pub fn bytes_of(&self, id: Id) -> Option<Bytes> {

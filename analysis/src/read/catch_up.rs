@@ -5,7 +5,10 @@ use std::time::{Duration, Instant};
 use tapstone_core::{Id, chain::Link};
 use tapstone_store::{Position, Snapshot};
 
-use super::{BodyPass, Reader, Workers, line_rows::TargetCache};
+use super::{
+    BodyPass, Reader, Scope, Workers,
+    line_rows::{LINES_AT_ONCE, TargetCache},
+};
 use crate::{
     Error,
     index::{self, Mark},
@@ -18,6 +21,7 @@ struct CatchingUp {
     pack_readers: Workers<()>,
     line_readers: Workers<TargetCache>,
     pass: Box<dyn BodyPass>,
+    is_far_behind: bool,
 }
 
 impl Reader {
@@ -52,6 +56,21 @@ impl Reader {
         }
     }
 
+    /// Runs `read`, which must not write to the index. SQLite would otherwise lock and examine its file for each query.
+    pub(crate) fn under_one_lock(&mut self, read: impl FnOnce(&mut Self) -> Result<(), Error>) -> Result<(), Error> {
+        // A helper shares the connection with a reader that may be committing.
+        if self.is_helper {
+            return read(self);
+        }
+        self.index.db().execute_batch("BEGIN")?;
+        // The index cannot be repaired under the lock, so that is left to the caller, as a helper leaves it.
+        self.is_helper = true;
+        let outcome = read(self);
+        self.is_helper = false;
+        self.index.roll_back();
+        outcome
+    }
+
     pub(crate) fn catch_up(&mut self) -> Result<(), Error> {
         match self.extend_index() {
             // The ledger no longer has the lines that the index was made from.
@@ -63,8 +82,15 @@ impl Reader {
     fn extend_index(&mut self) -> Result<(), Error> {
         self.snapshot = Snapshot::take(&self.ledger)?;
         let pass = (self.new_pass)();
-        let mut state = CatchingUp { pack_readers: Workers::default(), line_readers: Workers::default(), pass };
+        let mut state = CatchingUp {
+            pack_readers: Workers::default(),
+            line_readers: Workers::default(),
+            pass,
+            is_far_behind: false,
+        };
         let begin = |reader: &mut Self, state: &mut CatchingUp| {
+            // Another reader may have indexed an erasure since the last transaction.
+            reader.fresh = Default::default();
             reader.mark = reader.index.mark()?;
             if !reader.mark_holds() {
                 // Another reader may only have got further than our snapshot.
@@ -78,7 +104,12 @@ impl Reader {
             if !reader.scope.is_partial() && reader.locate_some(&mut state.pack_readers)? {
                 return Ok(true);
             }
-            if reader.add_lines(&mut state.line_readers)? {
+            if state.is_far_behind && state.pass.early_step(reader)? {
+                return Ok(true);
+            }
+            let lines = reader.add_lines(&mut state.line_readers)?;
+            state.is_far_behind = lines == LINES_AT_ONCE && reader.derives && reader.scope == Scope::All;
+            if lines > 0 {
                 return Ok(true);
             }
             // Their caches are of no more use.

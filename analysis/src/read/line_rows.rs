@@ -1,6 +1,9 @@
 //! Turns new lines into rows, and makes the rows again of the entries that an erasure has taken content from.
 
-use std::collections::{BTreeSet, HashMap};
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+};
 
 use lru::LruCache;
 use rusqlite::params;
@@ -11,13 +14,14 @@ use tapstone_core::{
 };
 use tapstone_store::Position;
 
-use super::{Progress, Reader, Scope, Workers};
+use super::{FreshEntries, Progress, Reader, Scope, Workers, block_cache::CheckedBlock};
 use crate::{
     Error,
-    index::{Index, LineRef, Row, content_key},
+    index::{LineRef, Row, Uses, content_key},
     rows::{Entry, Event, Exchange, Gap, Run},
 };
 
+pub(super) const LINES_AT_ONCE: u64 = 2048;
 const BYTES_AT_ONCE: usize = 4 << 20;
 /// A line's facts can take eighty times its length in memory, and usually take a few times.
 const WEIGHT_A_BYTE: u64 = 16;
@@ -66,20 +70,22 @@ struct ReadRecord {
     content_bytes: u64,
     /// Content that should be there and is not. That is damage, unless a later erasure accounts for it.
     absent: Option<Id>,
+    /// The detail block, if this is the first record of its line.
+    block: Option<(Id, Arc<CheckedBlock>)>,
 }
 
 /// The changes from a batch of lines that are not written yet.
 #[derive(Default)]
 struct Batch {
     open: HashMap<Tag, Row>,
-    uses: Vec<[i64; 3]>,
+    uses: Uses,
     /// The entries that have lost content, by their `seq`. An exchange has the time of its erasure.
     erased: HashMap<u64, Option<Micros>>,
 }
 
 impl Reader {
-    /// Indexes the next few lines, and returns whether there were any.
-    pub(super) fn add_lines(&mut self, workers: &mut Workers<TargetCache>) -> Result<bool, Error> {
+    /// Indexes the next few lines, and returns how many those were.
+    pub(super) fn add_lines(&mut self, workers: &mut Workers<TargetCache>) -> Result<u64, Error> {
         let from = self.mark.last.map(|(segment, offset, len, _)| Position { segment, offset: offset + len });
         let wanted = match self.scope {
             Scope::All | Scope::Run { .. } | Scope::Recent => u64::MAX,
@@ -87,8 +93,8 @@ impl Reader {
             Scope::Verified(head) => head.map_or(0, |head| head.seq).saturating_sub(self.mark.head_seq()),
         };
         let lines = self.snapshot.lines_from(from.unwrap_or_default());
-        let lines = lines.batch(wanted, BYTES_AT_ONCE, size_of::<Record>())?;
-        let Some((last, line)) = lines.last() else { return Ok(false) };
+        let lines = lines.batch(wanted.min(LINES_AT_ONCE), BYTES_AT_ONCE, size_of::<Record>())?;
+        let Some((last, line)) = lines.last() else { return Ok(0) };
         self.mark.last = Some((last.segment, last.offset, line.len() as u64, Id::of(line)));
         self.mark.segments += lines.iter().filter(|(position, _)| position.offset == 0).count();
 
@@ -117,7 +123,7 @@ impl Reader {
         let done = self.mark.head_seq();
         let total = self.snapshot.last_segment().max(done);
         (self.progress)(Some(Progress { stage: "indexing records", done, total }));
-        Ok(true)
+        Ok(lines.len() as u64)
     }
 
     fn read_records(&mut self, mut line: Line, targets: &mut TargetCache) -> Result<Vec<ReadRecord>, Error> {
@@ -127,6 +133,7 @@ impl Reader {
         }
         self.attach_block(&mut line)?;
         let mut block = line.block;
+        let mut checked = block.and_then(|block| Some((block.id, self.blocks.get(block.id)?)));
         let mut read = Vec::with_capacity(line.records.len());
         for mut record in line.records {
             let mut keys = Vec::new();
@@ -154,12 +161,12 @@ impl Reader {
                 event::Event::RequestPiece(piece) => self.target(&piece.request, targets, &mut absent)?,
                 _ => None,
             };
-            read.push(ReadRecord { record, event, target, keys, content_bytes, absent });
+            read.push(ReadRecord { record, event, target, keys, content_bytes, absent, block: checked.take() });
         }
         Ok(read)
     }
 
-    fn add_record(&mut self, read: ReadRecord, line: LineRef, batch: &mut Batch) -> Result<(), Error> {
+    fn add_record(&mut self, mut read: ReadRecord, line: LineRef, batch: &mut Batch) -> Result<(), Error> {
         let record = &read.record;
         let seq = record.anchor().seq;
         self.note_fates(record)?;
@@ -170,6 +177,7 @@ impl Reader {
             self.index.put_question(seq, line)?;
         }
         if let Some(erasure) = record.get::<Erasure>() {
+            self.fresh = FreshEntries::default();
             self.note_erased(&erasure, record, batch)?;
             if matches!(self.scope, Scope::Run { .. }) {
                 return Ok(());
@@ -193,7 +201,11 @@ impl Reader {
             (None, None, _) => return Ok(()),
         };
         self.add_line(&mut row, record, line)?;
-        read.add_to(&mut row, &mut batch.uses);
+        let block = read.block.take();
+        let record = read.add_to(&mut row, &mut batch.uses);
+        if self.derives && record.exchange().is_some() {
+            self.fresh.add(&row, line, record, block);
+        }
         match row.entry.id().filter(|_| !row.ended) {
             Some(id) => drop(batch.open.insert(id, row)),
             None => self.index.put(&row)?,
@@ -220,7 +232,7 @@ impl Reader {
         self.index.put_uses(std::mem::take(&mut batch.uses))?;
         let mut losing = BTreeSet::new();
         for artifact in &erasure.erased {
-            losing.extend(self.index.other_users_of(artifact.id)?);
+            losing.extend(self.index.other_users_of(artifact.id)?.into_iter().map(|seq| seq as i64));
         }
         batch.erased.extend(losing.iter().map(|seq| (*seq as u64, None)));
         let mut conversations = BTreeSet::new();
@@ -270,7 +282,7 @@ impl Reader {
         let rows: Vec<Row> = seqs.into_iter().map(|seq| self.index.row_at(seq)).collect::<Result<_, _>>()?;
         self.index.forget_content_of(&Vec::from_iter(rows.iter().map(|row| &row.entry)))?;
         let mut targets = TargetCache::default();
-        let mut uses = Vec::new();
+        let mut uses = Uses::default();
         for mut row in rows {
             let seq = row.entry.seq();
             row.content_bytes = 0;
@@ -332,8 +344,9 @@ impl Reader {
 }
 
 impl ReadRecord {
-    fn add_to(self, row: &mut Row, uses: &mut Vec<[i64; 3]>) {
-        uses.extend(self.keys.iter().map(|key| Index::use_of(&row.entry, *key)));
+    /// Adds the record to its row, and gives it back.
+    fn add_to(self, row: &mut Row, uses: &mut Uses) -> Record {
+        self.keys.iter().for_each(|key| uses.add(&row.entry, *key));
         row.content_bytes = row.content_bytes.saturating_add(self.content_bytes).min(i64::MAX as u64);
         row.ended = match &mut row.entry {
             Entry::Exchange(exchange) => {
@@ -346,5 +359,6 @@ impl ReadRecord {
             }
             Entry::Gap(_) | Entry::Event(_) => true,
         };
+        self.record
     }
 }

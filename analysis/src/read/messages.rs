@@ -8,9 +8,8 @@ use tapstone_adapters::{
     process,
     text::{Decoded, decode},
 };
-use tapstone_core::Line;
 use tapstone_core::{
-    Artifact, Record,
+    Artifact, Line, Record,
     event::{ProcessStarted, Role},
 };
 

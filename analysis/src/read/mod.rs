@@ -9,6 +9,7 @@ mod catch_up;
 mod content;
 mod erased;
 mod evicted;
+mod fresh;
 mod line_rows;
 mod listing;
 mod locate;
@@ -21,32 +22,32 @@ mod recovery;
 mod resent;
 mod socket;
 mod text;
+mod text_file;
 mod tree;
 mod verified;
 mod workers;
 
+use std::{sync::Arc, time::Duration};
+
 pub use evicted::Erasures;
+pub(crate) use fresh::{FreshEntries, FreshEntry};
+pub(crate) use listing::RowCursor;
 pub use listing::{EntryCursor, Follower};
 pub use parts::MessageParts;
 pub use record_cursor::RecordCursor;
-pub use socket::{SocketMessage, is_websocket, socket_calls, socket_messages, socket_messages_while};
-pub use text::texts;
-pub use tree::{lines_of, root_up_to, subtree_roots};
-pub use verified::VerifiedReader;
-
-pub(crate) use listing::RowCursor;
 pub(crate) use resent::{HistoryCache, read_what_is_new};
-pub(crate) use socket::{each_socket_message, upgrade_protocols};
-pub(crate) use text::{SearchableText, searchable_text, searchable_text_with, texts_of_call, texts_of_message};
-pub(crate) use workers::{SHARE, Workers};
-
-use std::{sync::Arc, time::Duration};
-
 use rusqlite::ToSql;
+pub use socket::{SocketMessage, is_websocket, socket_calls, socket_messages, socket_messages_while};
+pub(crate) use socket::{each_socket_message, upgrade_protocols};
 use tapstone_adapters::secrets::{Redactor, redactor};
-
 use tapstone_core::{Anchor, Tag};
 use tapstone_store::{Ledger, PackName, Snapshot};
+pub use text::texts;
+pub(crate) use text::{searchable_text, searchable_text_with, texts_of_call};
+pub(crate) use text_file::{FoldedText, Records, TEXT_FILE_RECORDS, TextFile, Uncovered, may_hold_all};
+pub use tree::{lines_of, root_up_to, subtree_roots};
+pub use verified::VerifiedReader;
+pub(crate) use workers::{SHARE, Workers};
 
 use crate::{
     Error,
@@ -68,6 +69,7 @@ pub struct Reader {
     pub(crate) snapshot: Snapshot,
     pub(crate) index: Arc<Index>,
     blocks: block_cache::BlockCache,
+    pub(crate) fresh: FreshEntries,
     pub(crate) mark: Mark,
     /// Receives progress reports, and `None` when the work is over.
     pub(crate) progress: Box<dyn FnMut(Option<Progress>) + Send>,
@@ -102,6 +104,8 @@ pub(crate) trait BodyPass {
     fn begin_transaction(&mut self, reader: &Reader) -> Result<(), Error>;
     /// Derives the next few exchanges, and returns whether there were any.
     fn step(&mut self, reader: &mut Reader) -> Result<bool, Error>;
+    /// Works as [`Self::step`] while there are more lines to index, for the exchanges that those cannot change.
+    fn early_step(&mut self, reader: &mut Reader) -> Result<bool, Error>;
     fn end_transaction(&mut self, reader: &Reader) -> Result<(), Error>;
 }
 
@@ -150,6 +154,7 @@ impl Reader {
             snapshot,
             index,
             blocks: block_cache::BlockCache::new(),
+            fresh: FreshEntries::default(),
             mark: Mark::default(),
             progress,
             scope,

@@ -2,7 +2,6 @@
 
 use std::ops::Range;
 
-use crate::index::LineRef;
 use rayon::prelude::*;
 use tapstone_core::{
     Derivation, DerivedEvent, Id, Line, Record,
@@ -11,7 +10,11 @@ use tapstone_core::{
 use tapstone_store::Position;
 
 use super::{Progress, Reader, RecordCursor, Scope};
-use crate::{Error, index::Row, rows::Entry};
+use crate::{
+    Error,
+    index::{LineRef, Row},
+    rows::Entry,
+};
 
 /// A line's facts can take eighty times its length in memory.
 const BYTES_AT_ONCE: usize = 1 << 20;

@@ -31,20 +31,20 @@ pub fn texts(reader: &mut Reader, detail: &Detail) -> Result<Vec<String>, Error>
 
 pub(crate) fn searchable_text(reader: &mut Reader, detail: &Detail) -> Result<SearchableText, Error> {
     let call = reader.read_bodies_as_call(detail)?;
-    searchable_text_with(reader, detail, call)
+    searchable_text_with(reader, detail, call.as_ref())
 }
 
 /// Works as [`searchable_text`], for an exchange that has already been parsed as `call`.
 pub(crate) fn searchable_text_with(
     reader: &mut Reader,
     detail: &Detail,
-    call: Option<Call>,
+    call: Option<&Call>,
 ) -> Result<SearchableText, Error> {
-    let call = call.filter(Call::is_model_call);
+    let call = call.filter(|call| call.is_model_call());
     let mut searchable = SearchableText::default();
     for direction in Direction::BOTH {
         searchable.texts.extend(call.iter().flat_map(|call| texts_of_call(call, direction)));
-        if !call.as_ref().is_some_and(|call| is_read(call, direction)) {
+        if !call.is_some_and(|call| is_read(call, direction)) {
             searchable.add_body(reader, detail, direction)?;
         }
     }

@@ -1,6 +1,11 @@
 //! Spreads the reading of many entries over the machine's cores, while their results are applied in order.
 
-use std::iter;
+use std::{
+    collections::VecDeque,
+    iter,
+    sync::mpsc::{self, Receiver},
+    thread,
+};
 
 use super::Reader;
 use crate::Error;
@@ -8,7 +13,8 @@ use crate::Error;
 /// Each worker has caches of its own, so more of them would cost much memory and gain little.
 const MAX_WORKERS: usize = 4;
 /// The weight that one worker takes on at once. An item weighs about the bytes that its result takes.
-pub(crate) const SHARE: u64 = 4 << 20;
+pub(crate) const SHARE: u64 = 2 << 20;
+const SHARES_AHEAD: usize = 3;
 
 /// Readers on the same index, each with the state `S` that it keeps from one item to the next.
 #[derive(Default)]
@@ -39,22 +45,33 @@ impl<S: Default + Send> Workers<S> {
         }
         let count = rayon::current_num_threads().min(MAX_WORKERS);
         self.helpers.resize_with(count, || (main.helper(), S::default()));
-        let mut shares = iter::once(first).chain(iter::repeat_with(|| next_share(&mut items)));
-        let mut ready: Vec<Vec<T>> = Vec::new();
-        loop {
-            let mut results = Vec::from_iter(iter::repeat_with(Vec::new).take(count));
-            rayon::in_place_scope(|scope| {
-                for (((helper, state), results), share) in self.helpers.iter_mut().zip(&mut results).zip(&mut shares) {
-                    helper.keep_up_with(main);
-                    scope.spawn(|_| results.extend(share.into_iter().map(|item| read(helper, state, item))));
-                }
-                ready.drain(..).flatten().try_for_each(|result| apply(main, result))
-            })?;
-            if results.iter().all(Vec::is_empty) {
-                return Ok(());
+        let shares = iter::once(first).chain(iter::repeat_with(|| next_share(&mut items)));
+        let read = &read;
+        thread::scope(|scope| {
+            let mut channels = Vec::new();
+            for (helper, state) in &mut self.helpers {
+                helper.keep_up_with(main);
+                let (to_worker, shares) = mpsc::sync_channel::<Vec<I>>(SHARES_AHEAD);
+                let (to_main, results) = mpsc::sync_channel::<Vec<T>>(SHARES_AHEAD);
+                let work = move || {
+                    let mut done =
+                        shares.into_iter().map(|share| share.into_iter().map(|it| read(helper, state, it)).collect());
+                    while done.next().is_some_and(|results| to_main.send(results).is_ok()) {}
+                };
+                thread::Builder::new().name("reader".into()).spawn_scoped(scope, work)?;
+                channels.push((to_worker, results));
             }
-            ready = results;
-        }
+            let mut turns = shares.take_while(|share| !share.is_empty()).zip(channels.iter().cycle()).fuse();
+            let mut awaited = VecDeque::new();
+            loop {
+                // A channel closes only if its worker has panicked, which the scope passes on.
+                for (share, (to_worker, results)) in turns.by_ref().take(count * SHARES_AHEAD - awaited.len()) {
+                    awaited.extend(to_worker.send(share).ok().map(|()| results));
+                }
+                let Some(Ok(results)) = awaited.pop_front().map(Receiver::recv) else { return Ok(()) };
+                results.into_iter().try_for_each(|result| apply(main, result))?;
+            }
+        })
     }
 }
 

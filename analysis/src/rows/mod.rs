@@ -15,18 +15,17 @@ mod period;
 mod tokens;
 mod warning;
 
+pub(crate) use bill::Bill;
 pub use cache::{CacheTotals, Difference, MissCause, Waste};
+pub(crate) use detail::stream_part;
 pub use detail::{Detail, Direction, HttpMessage, unless_damaged, unless_erased};
 pub use entry::{Entry, EntryJson, Event, Gap, Run};
 pub use exchange::{Exchange, Outcome};
 pub use filter::{BadFilter, Filter, IdPrefix, Pattern, StatusRange};
-pub use money::Usd;
-pub use period::Period;
-pub use warning::{Warning, WarningKind, mute_warnings};
-
-pub(crate) use bill::Bill;
-pub(crate) use detail::stream_part;
 pub(crate) use filter::{Match, app_name};
 pub(crate) use fingerprint::Fingerprint;
+pub use money::Usd;
 pub(crate) use notes::{CacheTrace, LinkTrace, Notes, PreviousPrompt, Prompt};
+pub use period::Period;
 pub(crate) use tokens::{Estimate, Sample, TextSize, TokenEstimator};
+pub use warning::{Warning, WarningKind, mute_warnings};

@@ -312,12 +312,20 @@ impl TokenEstimator {
         dot(&self.rates, &size.0.map(f64::from)).max(1.0)
     }
 
+    /// Returns the product of the covariance and `counts`. Most counts are zero, and the matrix is symmetric.
+    fn gains(&self, counts: &[f64; FEATURES]) -> [f64; FEATURES] {
+        let rows = self.covariance.iter().zip(counts).filter(|(_, count)| **count > 0.0);
+        rows.fold([0.0; FEATURES], |sum, (row, count)| {
+            std::array::from_fn(|feature| sum[feature] + count * row[feature])
+        })
+    }
+
     pub fn estimate(&self, size: TextSize) -> Estimate {
         let counts = size.0.map(f64::from);
         let sure_units = f64::from(size.units().saturating_sub(size.get(Feature::ToolResult)));
         let least = 0.95 * sure_units;
         let tokens = dot(&self.rates, &counts).max(least);
-        let of_rates = dot(&self.covariance.map(|row| dot(&row, &counts)), &counts).max(0.0);
+        let of_rates = dot(&self.gains(&counts), &counts).max(0.0);
         let tokens_of = |feature: Feature| self.rates[feature as usize] * counts[feature as usize];
         let in_scripts: f64 = SCRIPTS.map(tokens_of).iter().sum();
         let fixed = [Feature::Prompt, Feature::NoSystem, Feature::Message, Feature::Unit, Feature::HasTools];
@@ -332,7 +340,7 @@ impl TokenEstimator {
     pub fn learn(&mut self, Sample { size, tokens, is_exact }: Sample) {
         let estimate = self.estimate(size);
         let counts = size.0.map(f64::from);
-        let gains = self.covariance.map(|row| dot(&row, &counts));
+        let gains = self.gains(&counts);
         let surprise = (tokens - estimate.tokens).min(MAX_SURPRISE * estimate.spread);
         let variance = estimate.spread.powi(2);
         if !is_exact && surprise < 0.0 {

@@ -2,10 +2,8 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use crate::read::RecordCursor;
 use tapstone_adapters::text::fold;
-use tapstone_core::{Artifact, Retention, event::Role};
-use tapstone_core::{Id, Record, Tag};
+use tapstone_core::{Artifact, Id, Record, Retention, Tag, event::Role};
 
 use super::{
     inspect::{API_WITH_CONTEXT, Inspection, Inspector, SearchTerms},
@@ -13,7 +11,7 @@ use super::{
 };
 use crate::{
     Error,
-    read::{Reader, RowCursor},
+    read::{Reader, RecordCursor, RowCursor},
     rows::{Detail, Entry, Filter, unless_damaged},
 };
 

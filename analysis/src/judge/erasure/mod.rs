@@ -13,14 +13,13 @@ mod plan;
 mod shrink;
 mod uses;
 
-pub use plan::{ErasureRequest, Plan};
-pub use shrink::Shrunk;
-
 use std::{
     collections::{BTreeSet, HashSet},
     path::Path,
 };
 
+pub use plan::{ErasureRequest, Plan};
+pub use shrink::Shrunk;
 use tapstone_adapters::{
     secrets::{Scanner, Secret},
     text::Matcher,

@@ -6,7 +6,6 @@ mod tally;
 mod unread;
 
 pub use requirements::{Assertion, Finding, GateReport, Presence, Requirements, Verdict};
-
 use tapstone_core::event::{Source, Typed};
 use tapstone_verify::Verdict as Coverage;
 

@@ -1,10 +1,10 @@
 //! Counts what the assertions are about, and judges each assertion.
 
 use std::collections::{BTreeMap, HashSet};
-use tapstone_adapters::terminal;
 
 use tapstone_adapters::{
     model::{is_model_origin, is_package_host},
+    terminal,
     terminal::short_id,
 };
 

@@ -16,14 +16,13 @@ use serde::Serialize;
 use tapstone_core::Tag;
 
 use self::parts::Item;
+pub use self::parts::Part;
 use super::conversations::{CallCursor, Timeline};
 use crate::{
     Error,
     read::{HistoryCache, Reader, read_what_is_new, socket_calls},
     rows::{Entry, Exchange, MissCause, Sample, TextSize, TokenEstimator, Usd, unless_damaged},
 };
-
-pub use self::parts::Part;
 
 const THREADS_KEPT: NonZeroUsize = NonZeroUsize::new(32).unwrap();
 /// How many calls before the chosen one are read for the rises in their counts.

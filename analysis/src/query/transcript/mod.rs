@@ -19,6 +19,10 @@ use tapstone_adapters::{
 };
 use tapstone_core::{Micros, Tag};
 
+pub use self::{
+    changes::{ChangeKind, InputChange},
+    unseen::Unseen,
+};
 use self::{
     input::{Alignment, Edit, Input, MessageHashes},
     unseen::{unseen, usual_tokens},
@@ -32,11 +36,6 @@ use crate::{
     derive::{Activity, ListedFile, ToolOutcome, argument_text, split_notes, tool_call_gist, tool_outcome},
     read::{HistoryCache, Reader, read_what_is_new, socket_calls},
     rows::{Detail, Entry, Exchange, Warning},
-};
-
-pub use self::{
-    changes::{ChangeKind, InputChange},
-    unseen::Unseen,
 };
 
 /// The most messages and calls that a transcript keeps track of. Past this limit, a message may be shown twice.
