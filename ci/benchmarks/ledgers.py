@@ -11,7 +11,7 @@ import signal
 import subprocess
 import threading
 import time
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 from functools import partial
 from hashlib import sha256
@@ -109,36 +109,30 @@ def index_costs(home: Home, ledger: Path) -> dict[str, float]:
     return {"log": first_log, "index": first_log + first_search, "space": size_of(ledger / "cache") / MIB}
 
 
-def beside_previous_release(home: Home, upstream: int, most: int) -> Generator[Figure, None, float]:
-    """Returns the seconds of its `verify`. Its index, which can be very slow, is compared at a smaller size."""
-    previous, count, costs = previous_release(home), most // 20, []
-    for release in (previous, home):
-        ledger = fill(release, upstream, count)
-        costs.append(index_costs(release, ledger))
-        shutil.rmtree(ledger)
-    for name, unit, times in [("index", "s", 8), ("space", "MiB", 4)]:
-        theirs, ours = (it[name] for it in costs)
-        basis = f"{theirs:.0f} and {ours:.0f} {unit}"
-        yield Figure(f"whole index at {count:,}: 5c4f7c9's {unit} / ours", theirs / ours, basis, at_least=times)
-    ledger = fill(previous, upstream, most)
-    seconds = took(previous, previous.binary, "verify", ledger) / 1000
+def previous_costs(home: Home, upstream: int, count: int) -> dict[str, float]:
+    """What the index of 5c4f7c9 costs, and the seconds of its `verify`."""
+    previous = previous_release(home)
+    ledger = fill(previous, upstream, count)
+    costs = {"verify": took(previous, previous.binary, "verify", ledger) / 1000} | index_costs(previous, ledger)
     shutil.rmtree(ledger)
-    return seconds
+    return costs
 
 
 def scale(home: Home) -> Iterator[Figure]:
     most = int(os.environ.get("TAPSTONE_BENCH_EXCHANGES", 1_000_000))
     with origin(home) as upstream:
-        previous_verify = yield from beside_previous_release(home, upstream, most)
+        previous = previous_costs(home, upstream, most)
         tiny, small, middle, big = (fill(home, upstream, count) for count in [1000, 10_000, most // 10, most])
         for ledger in (small, big):
             asked = ["curl", "-sSf", f"http://127.0.0.1:{upstream}/api/chat", "-d", '{"model":"bench"}']
             home("run", "--ledger", ledger, "--session", "today", "--", *asked)
     yield Figure("sealed bytes an exchange", size_of(big, but="cache") / most, "2 KB of bodies each")
-    yield from verifying(home, middle, big, previous_verify)
+    yield from verifying(home, middle, big, previous["verify"])
     _, ours = (index_costs(home, ledger) for ledger in (small, big))
     yield Figure(f"first log at {most:,}: seconds", ours["log"], "", at_most=2)
-    yield Figure(f"whole index at {most:,}: seconds", ours["index"], f"{ours['space']:.0f} MiB")
+    for name, unit, times in [("index", "s", 8), ("space", "MiB", 4)]:
+        basis = f"{previous[name]:.0f} and {ours[name]:.0f} {unit}"
+        yield Figure(f"whole index at {most:,}: 5c4f7c9's {unit} / ours", previous[name] / ours[name], basis, times)
     rare = {ledger: home.json("search", "quetzalcoatl", "--ledger", ledger)["id"] for ledger in (small, big)}
     for name in ["log", "conversations", "show", "search"]:
         ask = {}
@@ -168,14 +162,25 @@ def small_jobs(home: Home, small: Path, big: Path, rare: dict[Path, str]) -> Ite
     for ledger in (small, big):
         push(ledger)
     export = command(lambda ledger: ["export", "--format", "package", "--id", rare[ledger], f"one-{next(exports)}"])
+    doomed = {}
+    for ledger in (small, big):
+        count = int(ledger.name.split("-")[1])
+        doomed[ledger] = [home.json("show", f"last~{count * n // 6}", "--ledger", ledger)["id"] for n in range(1, 6)]
+    erase = command(lambda ledger: ["erase", "--yes", doomed[ledger].pop()])
+
+    def search_after_erasing(ledger: Path) -> float:
+        home("search", "quetzalcoatl", "--ledger", ledger)
+        home("erase", "--yes", rare[ledger], "--ledger", ledger)
+        return took(home, home.binary, "search", "quetzalcoatl", "--ledger", ledger)
+
     jobs = [
         ("push of nothing", push, 5),
         ("check --session", command(lambda ledger: ["check", "--session", "today", "--min-calls", 1]), 5),
         ("Stop hook", hook, 5),
         ("export --id", export, 5),
         ("prune of nothing", command(lambda ledger: ["prune", "--older-than", "30d"]), 5),
-        ("erase ID", command(lambda ledger: ["erase", "--yes", rare[ledger]]), 1),
-        ("first search after it", command(lambda ledger: ["search", "quetzalcoatl"]), 1),
+        ("erase ID", erase, 5),
+        ("first search after an erasure", search_after_erasing, 1),
     ]
     for name, job, rounds in jobs:
         results = alternate({"small": partial(job, small), "big": partial(job, big)}, rounds)
