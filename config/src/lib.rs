@@ -23,8 +23,7 @@ pub use layers::Sources;
 pub use price::Price;
 pub use settings::{Headers, Policy, Retention, Settings};
 pub use text::read_text;
-pub use values::host_pattern;
-pub use values::refuse_ambiguous_age;
+pub use values::{host_pattern, refuse_ambiguous_age};
 
 /// A bad setting. The message says where the value is, and what would be right.
 #[derive(Debug, thiserror::Error)]

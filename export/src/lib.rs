@@ -25,6 +25,7 @@ pub use evidence::{
     anchor::anchor,
     bundle::{Exported, Form, MAX_PACKAGE_FILES, append_manifest, manifest_of, write_evidence},
     checkpoint::CheckpointSigner,
+    instructions::instructions_for,
     packages::packages_at,
     proof::{ProofSummary, write_consistency, write_proof},
     provtrail::write_provtrail,
@@ -33,8 +34,6 @@ pub use evidence::{
     sign::{Key, sign},
     transfer::{Delivery, receive, send},
 };
-
-pub use evidence::instructions::instructions_for;
 pub use note::note;
 pub use stage::publish_file;
 pub use views::{har::write_har, markdown::write_markdown, rows::write_jsonl, write_parquet};

@@ -8,7 +8,11 @@ use tapstone_core::{
     event::Role,
 };
 
-use crate::{Content, pack::MAX_UNCHUNKED_BYTES, pack::MemberKind, random_tag};
+use crate::{
+    Content,
+    pack::{MAX_UNCHUNKED_BYTES, MemberKind},
+    random_tag,
+};
 
 /// The events of one line, with the bytes of the artifacts that they are the first to refer to.
 #[derive(Debug)]

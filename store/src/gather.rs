@@ -6,14 +6,13 @@ use std::{
     time::SystemTime,
 };
 
-use crate::ledger::GATHERED;
 use tapstone_core::Id;
 
 use crate::{
     Ledger, PackName, Sealed, disk,
     error::{Error, IoContext},
     file_reader::FileReader,
-    ledger::FileForms,
+    ledger::{FileForms, GATHERED},
     locks::{CommitLock, RemovalLock},
     new_pack::NewPack,
     nofollow,

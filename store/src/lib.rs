@@ -78,6 +78,5 @@ pub use scratch::Scratch;
 pub use seal::{compact, compact_if_possible, seal, tidy};
 pub use sealer::Sealed;
 pub use snapshot::{Location, Member, PackMembers, Position, Snapshot};
-
 pub use tail::MAX_COMMIT_LINES;
 pub use writer::{Writer, WriterOptions};

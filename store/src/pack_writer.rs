@@ -2,7 +2,6 @@
 
 use std::{collections::HashSet, io::BufReader, num::NonZeroUsize, ops::RangeInclusive};
 
-use crate::pack::MAX_UNCHUNKED_BYTES;
 use fastcdc::v2020::StreamCDC;
 use lru::LruCache;
 use tapstone_core::{
@@ -15,7 +14,7 @@ use crate::{
     disk::{self, DiskFile},
     encode::NewMember,
     error::{Error, IoContext},
-    pack::{self, Header, MemberKind, TRAILER},
+    pack::{self, Header, MAX_UNCHUNKED_BYTES, MemberKind, TRAILER},
 };
 
 /// Chunk sizes are a compromise: each turn of a conversation stores a new last chunk, and a recipe line for every

@@ -1,5 +1,7 @@
 //! Sealing a ledger: compressing its finished files, and gathering the small ones.
 
+use std::io::ErrorKind;
+
 use crate::{
     Clock, Ledger, Recovered, disk,
     error::Error,
@@ -10,7 +12,6 @@ use crate::{
     sealer::{MIN_BYTES_TO_SEAL_ALONE, Sealed, Sealer, finished_packs},
     tail::{CATCH_UP_WINDOW, OPENING_WINDOW},
 };
-use std::io::ErrorKind;
 
 /// Seals every finished file, oldest first, unless `keep_going` says to stop. Safe beside writers and readers.
 pub fn seal(ledger: &Ledger, keep_going: &dyn Fn() -> bool) -> Result<Sealed, Error> {

@@ -12,8 +12,7 @@ use tapstone_core::{
 
 use crate::{
     Clock, Item, Ledger, PackName, Recovered,
-    encode::NewMember,
-    encode::{Batch, Encoder},
+    encode::{Batch, Encoder, NewMember},
     error::Error,
     locks::CommitLock,
     marker::{Hint, Marker},

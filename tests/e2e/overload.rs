@@ -2,12 +2,13 @@
 
 use std::{fs::File, sync::mpsc, thread, time::Duration};
 
+use serde_json::Value;
+use tapstone_core::Micros;
+
 use crate::{
     crashes::{account_for, load},
     support::*,
 };
-use serde_json::Value;
-use tapstone_core::Micros;
 
 /// While this is held, no writer can commit: a disk that has stalled.
 pub fn stall(home: &Home) -> File {

@@ -8,7 +8,6 @@ use std::{
     time::{Duration, Instant},
 };
 
-use crate::platform::FileExt;
 use tapstone_core::{
     Hasher, Id, NEWEST_FORMAT, Tag,
     fork::{FORKED, diverge},
@@ -18,7 +17,7 @@ use tapstone_core::{
 use crate::{
     code::Code,
     findings::{Dimension, Findings, Place},
-    platform::{self, Access},
+    platform::{self, Access, FileExt},
 };
 
 /// The most names that are listed in one of a ledger's folders.
@@ -27,7 +26,7 @@ const READ_BUFFER: usize = 256 << 10;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("there is no ledger at {}; record one there with `tapstone serve` or `tapstone run`, or name another", .0.display())]
+    #[error("there is no ledger at {}, nor anything else to verify; check the path, or record a ledger with `tapstone run`", .0.display())]
     NoLedger(PathBuf),
     #[error("{} is not a ledger, bundle, package, disclosure, transfer, receipt or proof; name the folder of one, which may be inside it", .0.display())]
     NotEvidence(PathBuf),

@@ -2,10 +2,6 @@
 
 use std::{fs::File, io, rc::Rc};
 
-use crate::{
-    chunk_table::{ChunkTable, SPAN_BYTES, Span},
-    sorter::{Sorter, array_of},
-};
 use lru::LruCache;
 use rayon::prelude::*;
 use tapstone_core::{
@@ -15,8 +11,10 @@ use tapstone_core::{
 };
 
 use crate::{
+    chunk_table::{ChunkTable, SPAN_BYTES, Span},
     files::{Files, PackKey},
     platform::FileExt,
+    sorter::{Sorter, array_of},
     threads::Threads,
 };
 

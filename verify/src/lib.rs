@@ -37,8 +37,6 @@ pub mod waiting;
 
 use std::path::Path;
 
-use crate::threads::Threads;
-
 pub use files::Error;
 pub use kind::Kind;
 pub use options::{Options, Progress};
@@ -46,6 +44,8 @@ pub use portable::{Evidence, VerifiedPackage, git, part_folders, sidecar, verify
 pub use report::{Dimensions, Erasure, Gap, HashOnlyRun, Pause, Report, SignedBy, Verdict, Violation};
 pub use signers::{NoSigner, Signer};
 pub use verified::{Unverified, VerifiedLedger};
+
+use crate::threads::Threads;
 
 /// Recomputes every hash in the ledger at `root`, on every core. An error means that there is nothing here to judge.
 pub fn verify_ledger(root: &Path, options: &Options) -> Result<Report, Error> {

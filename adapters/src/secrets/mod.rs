@@ -18,11 +18,11 @@ use std::{
     sync::OnceLock,
 };
 
+pub use process_wide::{redactor, reveal_secrets};
 use tapstone_core::Id;
 
 pub use self::redactor::{MAX_SECRET_LEN, Redactor};
 use crate::text::{Matcher, View, each_view};
-pub use process_wide::{redactor, reveal_secrets};
 
 const FINGERPRINT_DIGITS: usize = 8;
 

@@ -1,6 +1,5 @@
 //! Lays out a form, an upload or a GraphQL message as named fields, for a person to read.
 
-use crate::http::websocket::Message;
 use encoding_rs::{UTF_8, WINDOWS_1252};
 use serde::Serialize;
 
@@ -11,6 +10,7 @@ use super::{
     files::FileKind,
     multipart::{self, parameter},
 };
+use crate::http::websocket::Message;
 
 /// The fields past this number are only counted.
 const MAX_FIELDS: usize = 1000;

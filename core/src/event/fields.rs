@@ -179,4 +179,6 @@ macro_rules! events {
     };
 }
 
-pub(super) use {events, groups, role_name};
+pub(super) use events;
+pub(super) use groups;
+pub(super) use role_name;

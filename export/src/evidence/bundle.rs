@@ -1,6 +1,5 @@
 //! Bundles and packages made from a ledger's verified records.
 
-use super::instructions;
 use std::{collections::BTreeSet, path::Path};
 
 use tapstone_adapters::secrets::Scanner;
@@ -17,6 +16,7 @@ use tapstone_verify::Options;
 
 use super::{
     contents::Contents,
+    instructions,
     packages::verify_evidence,
     secrets::refuse_secrets,
     select::{SelectedRecords, VerifiedLine},

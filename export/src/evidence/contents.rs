@@ -4,12 +4,11 @@ use std::collections::{BTreeMap, HashSet};
 
 use tapstone_analysis::VerifiedReader;
 use tapstone_core::{
-    Artifact, Id, Micros, Retention, Status, envelope,
+    Artifact, Derivation, DerivedEvent, Id, Micros, Retention, Status, envelope,
     event::Gap,
     package::{content_path, event_path, record_path},
     provenance::{ArtifactRecord, Holding, Manifest, ManifestEntry, Scope},
 };
-use tapstone_core::{Derivation, DerivedEvent};
 
 use super::select::VerifiedLine;
 use crate::{Error, stage::Stage};

@@ -3,7 +3,6 @@
 //! The functions here take a plain [`Reader`], since verifying the whole ledger would cost far more than the proof. The
 //! reader's index need not be trusted: each proof is verified against the signed checkpoint before it is published.
 
-use super::instructions;
 use std::path::Path;
 
 use tapstone_adapters::secrets::Scanner;
@@ -14,7 +13,7 @@ use tapstone_verify::{
     tlog::{self, Checkpoint, ContentNames, Published},
 };
 
-use super::{checkpoint::require_ledger_extends, secrets::refuse_secrets};
+use super::{checkpoint::require_ledger_extends, instructions, secrets::refuse_secrets};
 use crate::{Error, error::refuse, stage::Stage};
 
 /// What went into a proof.

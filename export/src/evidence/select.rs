@@ -6,11 +6,9 @@ use std::{
 };
 
 use tapstone_analysis::{Entry, Filter, VerifiedReader};
-use tapstone_core::Line;
-use tapstone_core::event::Typed;
 use tapstone_core::{
-    Id, Micros, Record, Tag,
-    event::{self, Erasure, Request, RunStarted},
+    Id, Line, Micros, Record, Tag,
+    event::{self, Erasure, Request, RunStarted, Typed},
 };
 use tapstone_store::Position;
 

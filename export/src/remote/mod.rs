@@ -15,7 +15,6 @@ mod s3;
 #[cfg(feature = "s3")]
 mod s3_client;
 
-use self::pieces::stem;
 use std::{
     cell::RefCell,
     collections::{BTreeMap, BTreeSet},
@@ -24,14 +23,14 @@ use std::{
     path::Path,
 };
 
-use self::{backend::Backend, folder::Folder};
-use crate::{Error, error::refuse, platform::path_in_url};
-
 pub use access::Access;
 pub use encryption::Keys;
 pub use pull::{Pulled, Wanted, ledgers_at, pull};
 pub use push::{Pushed, push};
 pub use restore::{Mended, mend, restore};
+
+use self::{backend::Backend, folder::Folder, pieces::stem};
+use crate::{Error, error::refuse, platform::path_in_url};
 
 pub struct Store {
     url: String,

@@ -12,16 +12,15 @@ use std::{
     time::{Duration, Instant},
 };
 
+pub use collector::{Collector, Dial, Stream};
 use opentelemetry_proto::tonic::trace::v1::Span;
 use prost::Message;
 use tapstone_analysis::{Filter, Follower, Reader};
 use tapstone_core::Tag;
+pub use variables::Variables;
 
 use self::collector::SendOutcome;
 use crate::Error;
-
-pub use collector::{Collector, Dial, Stream};
-pub use variables::Variables;
 
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 const BATCH_BYTES: usize = 1 << 20;

@@ -25,11 +25,10 @@ use std::path::Path;
 
 use tapstone_analysis::{Filter, VerifiedReader};
 
-use self::rows::write_rows;
-use crate::Error;
-
 #[cfg(feature = "parquet")]
 pub(crate) use self::parquet::write as encode_parquet;
+use self::rows::write_rows;
+use crate::Error;
 
 #[cfg(not(feature = "parquet"))]
 pub(crate) fn encode_parquet(_: &mut (dyn std::io::Write + Send), _: bool, _: rows::Rows<'_>) -> Result<(), Error> {

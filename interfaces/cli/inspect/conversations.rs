@@ -1,10 +1,9 @@
 //! `tapstone conversations`.
 
 use std::io::Write;
-use tapstone_analysis::CacheTotals;
 
 use tapstone_adapters::terminal;
-use tapstone_analysis::{Conversation, Usd};
+use tapstone_analysis::{CacheTotals, Conversation, Usd};
 use tapstone_config::Settings;
 use tapstone_supervisor::console;
 

@@ -3,8 +3,7 @@
 use tapstone_adapters::terminal;
 use tapstone_analysis::{Entry, EventJson, Reader, unless_erased};
 use tapstone_config::Settings;
-use tapstone_core::Derivation;
-use tapstone_core::{Artifact, Id, Record, Retention, event::Event};
+use tapstone_core::{Artifact, Derivation, Id, Record, Retention, event::Event};
 
 use crate::{exit::Result, flags::Listing, open::with_reader};
 

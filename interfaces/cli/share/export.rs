@@ -1,30 +1,31 @@
 //! `tapstone export`.
 
-use super::export_note::mention_instructions;
 use std::{
     ops::RangeInclusive,
     path::{Path, PathBuf},
     process::ExitCode,
 };
 
-use crate::progress::Meter;
 use anyhow::Context;
 use tapstone_adapters::{
     secrets::{Redactor, Scanner, Secret},
     terminal,
 };
-use tapstone_analysis::Reader;
-use tapstone_analysis::{Entry, Filter, VerifiedReader};
+use tapstone_analysis::{Entry, Filter, Reader, VerifiedReader};
 use tapstone_config::Settings;
 use tapstone_export::{Form, MAX_PACKAGE_FILES, Selection};
 use tapstone_replay::Setup;
 use tapstone_supervisor::console;
 use tapstone_verify::Options;
 
-use super::{export_note::note_in_ledger, proof};
+use super::{
+    export_note::{mention_instructions, note_in_ledger},
+    proof,
+};
 use crate::{
     exit::{self, Result, usage},
     flags::{Filters, SecretFlags, records},
+    progress::Meter,
     verification,
 };
 

@@ -5,17 +5,15 @@ use std::{
     io::{self, Read},
 };
 
-use tapstone_analysis::RecordCursor;
-use tapstone_analysis::{Entry, Filter, Reader, VerifiedReader};
+use tapstone_analysis::{Entry, Filter, Reader, RecordCursor, VerifiedReader};
 use tapstone_core::{
-    Artifact, Id, Retention,
+    Artifact, Derivation, DerivedEvent, Id, Retention,
     envelope::{self, Core, Kind},
     event::{Finalize, Typed},
     package::custody_path,
     portable::MAX_RECORD_BYTES,
     provenance::{Custody, Manifest, Scope},
 };
-use tapstone_core::{Derivation, DerivedEvent};
 
 use crate::{Error, Options, answers::DigestOnly, refuse};
 

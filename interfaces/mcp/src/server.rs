@@ -7,12 +7,12 @@ use rmcp::{
     ErrorData, RoleServer, ServerHandler, ServiceExt, handler::server::tool::ToolCallContext, model::*,
     service::RequestContext, transport::async_rw::AsyncRwTransport,
 };
+use tapstone_core::DerivedEvent;
 
 use crate::{
     Error, Options, Server, arguments, failure,
     resources::{self, KINDS, ResourcePage},
 };
-use tapstone_core::DerivedEvent;
 
 const MAX_MESSAGE_BYTES: usize = 64 << 20;
 const INSTRUCTIONS: &str = "A tamper-evident record of HTTP and model traffic, and of declared sources. \

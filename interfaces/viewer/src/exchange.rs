@@ -1,9 +1,7 @@
 //! One entry with all that its tabs show. Damage to one artifact must not hide the rest.
 
 use serde::Serialize;
-use tapstone_adapters::text::readable_message;
-
-use tapstone_adapters::model::Call;
+use tapstone_adapters::{model::Call, text::readable_message};
 use tapstone_analysis::{
     ArtifactJson, Detail, Direction, Entry, EventJson, Exchange, Reader, RecordCursor, SocketMessageJson, Unseen,
 };

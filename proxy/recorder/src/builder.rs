@@ -2,10 +2,8 @@
 
 use std::{cell::Cell, collections::HashMap, time::Duration};
 
-use crate::{budget::Pressure, collect::Reservation, exchange::HeldEvents};
-use tapstone_core::NewEvent;
 use tapstone_core::{
-    Id, Moment, Status, Tag,
+    Id, Moment, NewEvent, Status, Tag,
     event::{Category, Typed},
 };
 use tapstone_relay::Direction::{Request, Response};
@@ -15,10 +13,11 @@ use crate::{
     accounts::{Accounts, Reason, Serial},
     backlog::Backlog,
     bodies::ReadOutcome,
+    budget::Pressure,
     clients::ClientArtifacts,
-    collect::{BodyMemory, Contents},
+    collect::{BodyMemory, Contents, Reservation},
     context::RunContext,
-    exchange::{Interruption, OpenExchange},
+    exchange::{HeldEvents, Interruption, OpenExchange},
     message::Arrival,
     outbox::{PendingEvent, Waiter},
     piece::PieceBuffer,

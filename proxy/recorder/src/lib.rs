@@ -44,7 +44,12 @@ use std::{
     thread::{self, JoinHandle},
 };
 
+pub use error::Error;
+pub use notice::{Health, Notice, Stopped, Summary, Totals};
+pub use options::{CallObserver, Keep, Options, Policy, Rule};
 use parking_lot::Mutex;
+pub use process::Process;
+pub use tap::Sink;
 use tapstone_core::{
     Micros, Tag,
     event::{Asked, Typed},
@@ -60,12 +65,6 @@ use crate::{
     queue::Queue,
     reading::CallReader,
 };
-
-pub use error::Error;
-pub use notice::{Health, Notice, Stopped, Summary, Totals};
-pub use options::{CallObserver, Keep, Options, Policy, Rule};
-pub use process::Process;
-pub use tap::Sink;
 
 /// One run of recording, with its threads.
 pub struct Recorder {

@@ -74,7 +74,7 @@ impl Ledger {
             if let (Entry::Exchange(exchange), true) = (entry, is_servers_answer(&detail)) {
                 for reduced in reduced_requests(&mut reader, &rules, &detail)? {
                     by_key.entry(reduced.key()).or_default().push(recordings.len());
-                    if is_of_version_0_1(&detail) {
+                    if is_of_format_1(&detail) {
                         once_masked.extend(masked_parameters(&reduced));
                     }
                 }
@@ -277,7 +277,7 @@ fn reduced_requests(reader: &mut Reader, rules: &MatchRules, detail: &Detail) ->
 }
 
 /// Returns whether the request was recorded in format 1. Every later format records where a request came from.
-fn is_of_version_0_1(detail: &Detail) -> bool {
+fn is_of_format_1(detail: &Detail) -> bool {
     detail.get::<Request>().is_some_and(|request| request.client.is_none())
 }
 

@@ -24,8 +24,7 @@ pub mod resend;
 pub mod run;
 pub mod serve;
 
-pub use background::anchoring::last_anchor;
-pub use background::push::open_store;
+pub use background::{anchoring::last_anchor, push::open_store};
 pub use command::environment::{BASE_URLS, is_inside_run};
 pub use error::Error;
 pub use listener::upstreams;

@@ -1,13 +1,13 @@
 //! Turning settings into the options of the relay and the recorder.
 
 use std::{net::SocketAddr, sync::Arc};
-use tapstone_core::Anchor;
 
 use tapstone_adapters::{
     credentials::{Headers, Masker},
     terminal,
 };
 use tapstone_config::{self as config, Settings, Sources};
+use tapstone_core::Anchor;
 use tapstone_recorder::{CallObserver, Keep, Policy, Rule};
 use tapstone_relay::{Interception, Limits, Origin, ParentProxies, Scheme, Trust};
 

@@ -14,6 +14,10 @@ mod tree;
 
 use std::path::Path;
 
+pub use anchor::git;
+pub use package::VerifiedPackage;
+pub use parts::part_folders;
+pub use sidecars::sidecar;
 use tapstone_core::{
     Id, limits,
     portable::{MAX_MANIFEST_BYTES, Transfer},
@@ -28,11 +32,6 @@ use crate::{
     tlog::Published,
     verdict,
 };
-
-pub use anchor::git;
-pub use package::VerifiedPackage;
-pub use parts::part_folders;
-pub use sidecars::sidecar;
 
 /// A report, and what a sound package or transfer holds.
 pub struct Evidence {

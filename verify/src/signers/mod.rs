@@ -6,9 +6,8 @@ mod signer;
 #[cfg(test)]
 mod tests;
 
-pub use signer::Signer;
-
 use jiff::Timestamp;
+pub use signer::Signer;
 use ssh_key::{Fingerprint, HashAlg, PublicKey};
 
 use self::signer::list_matches;

@@ -1,10 +1,9 @@
 //! What `show` says of a tunnel or an upgraded connection.
 
 use std::io::Write;
-use tapstone_adapters::text::readable_message;
 
 use bytesize::ByteSize;
-use tapstone_adapters::terminal;
+use tapstone_adapters::{terminal, text::readable_message};
 use tapstone_analysis::{Detail, Reader, SocketMessage};
 use tapstone_core::event::{Carried, StreamClosed};
 

@@ -11,6 +11,7 @@ use std::{net::IpAddr, sync::Arc};
 
 use tokio::time::sleep_until;
 
+pub(crate) use self::{goaway::refuse_connection, watch::frames::PREFACE};
 use self::{
     holdback::Holdback,
     taps::{Refusal, Taps},
@@ -24,8 +25,6 @@ use crate::{
     context::{BusyGuard, ServerContext},
     pair::{DirectionStatus, Pair},
 };
-
-pub(crate) use self::{goaway::refuse_connection, watch::frames::PREFACE};
 
 /// A connection that has turned out to speak HTTP/2.
 pub(crate) struct Connection<T> {

@@ -13,7 +13,7 @@ const WIDTH: usize = 112;
 
 /// Returns the user's last message, if the request is a call to a model.
 pub(super) fn prompt(request: &ParsedRequest) -> Option<String> {
-    let messages = Reply { status: 400, ..Reply::default() }.call(request)?.messages;
+    let messages = Reply::call_without_answer(request)?.messages;
     let message = messages.iter().rfind(|message| message.role == "user" && !message.text.is_empty());
     message.or(messages.last()).map(|message| message.text.clone())
 }

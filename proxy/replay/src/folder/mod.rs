@@ -56,6 +56,12 @@ use self::{
     stand_ins::Login,
     writer::AnswerWriter,
 };
+pub use self::{
+    export::{Exported, export},
+    import::{Imported, import},
+    report::Report,
+    script::Scripted,
+};
 use crate::{
     Error, Network, Setup, Tally,
     answer::{Body, FoundAnswer},
@@ -65,13 +71,6 @@ use crate::{
     received::ReceivedRequest,
     routing::lists_models,
     setup::Record,
-};
-
-pub use self::{
-    export::{Exported, export},
-    import::{Imported, import},
-    report::Report,
-    script::Scripted,
 };
 
 const RETRY: Duration = Duration::from_millis(20);

@@ -104,6 +104,11 @@ impl Reply {
         Api::find(&request.method, path)?.read(kept, Depth::Everything).filter(Call::is_model_call)
     }
 
+    /// Reads `request` alone as a call. A refusal stands in for the answer, since any API may give one.
+    pub fn call_without_answer(request: &ParsedRequest) -> Option<Call> {
+        Self { status: 400, ..Self::default() }.call(request)
+    }
+
     /// Returns whether a client may send an id from this answer back. It then matters which of two like answers it got.
     pub fn has_ids(&self, request: &ParsedRequest) -> bool {
         let calls_tools = |call: Call| call.answer.is_some_and(|answer| !answer.tool_calls.is_empty());

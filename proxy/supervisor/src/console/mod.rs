@@ -8,9 +8,8 @@ use std::{
     io::{self, Write},
 };
 
-use tapstone_adapters::terminal;
-
 pub use exchange_line::ExchangeLine;
+use tapstone_adapters::terminal;
 
 /// Prints a message on stderr. A failure to write is ignored.
 pub fn note(message: impl Display) {

@@ -12,15 +12,14 @@ use std::{
     thread::JoinHandle,
 };
 
-use tokio::sync::oneshot;
-
-use crate::console;
-
 pub(crate) use system_proxy::SystemProxy;
+use tokio::sync::oneshot;
 #[cfg(unix)]
 pub use unix::*;
 #[cfg(windows)]
 pub use windows::*;
+
+use crate::console;
 
 /// Linux refuses a port on which another program listens at any address. Others let 127.0.0.1 bind beside 0.0.0.0.
 pub(crate) const BINDS_BESIDE_A_WILDCARD: bool = !cfg!(target_os = "linux");

@@ -15,7 +15,9 @@ use tapstone_relay::Authority;
 use tapstone_replay::{Folder, Hooks, Library, Tally};
 use tempfile::TempDir;
 
+pub use self::folder::{ReplayOptions, default_record};
 use self::network::{CommandNetwork, NetworkReporter};
+pub use crate::command::handover::Handover;
 use crate::{
     ca,
     command::{
@@ -30,9 +32,6 @@ use crate::{
     options,
     platform::{assignment, child, signals},
 };
-
-pub use self::folder::{ReplayOptions, default_record};
-pub use crate::command::handover::Handover;
 
 const NOTHING_ASKED: &str = "nothing was asked of the replay, so the command may have used a live model. \
     If its client ignores proxies, add --set-base-urls or set the client's base URL";

@@ -15,6 +15,7 @@ use tapstone_adapters::terminal;
 use tapstone_analysis::{Entry, EntryCursor, Exchange, Filter, Progress, VerifiedReader};
 use tapstone_config::{Settings, Sources, Upstream};
 
+pub use self::edit::Edit;
 use self::request::Changes;
 use crate::{
     StartViewer,
@@ -25,8 +26,6 @@ use crate::{
     platform::signals,
     recording::Recording,
 };
-
-pub use self::edit::Edit;
 
 /// If this many calls fail at the start, the server, model or key is wrong, and sending stops.
 const FAILURES_AT_THE_START: u64 = 3;

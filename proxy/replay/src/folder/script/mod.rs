@@ -66,7 +66,7 @@ impl Script {
         if self.steps.is_empty() {
             return Ok(None);
         }
-        let call = Reply { status: 400, ..Reply::default() }.call(request);
+        let call = Reply::call_without_answer(request);
         let is_for = |step: &Scripted| match (&step.path, &call) {
             (Some(path), _) => request.path.contains(path),
             // An application may embed its question before it asks it.
