@@ -234,7 +234,9 @@ impl DerivePass {
                 let text = reading.as_mut().and_then(|reading| reading.as_mut().ok()?.text.take());
                 text::add(&mut self.text, reader, self.mark.after, row, text)?;
             }
-            _ => {}
+            (Step::Question(_), Order::Early) => {}
+            // The file would lack this entry.
+            (_, Order::Late) => self.text = None,
         }
         self.mark.after = self.mark.after.max(step.seq());
         match step {
