@@ -3,8 +3,10 @@
 use super::{Headers, MASK, Masker, is_listed, is_named};
 
 /// A header whose name has one of these words holds the body's length or hash, as `Content-MD5` and most `ETag`s do.
-const TELLING_WORDS: &[&str] =
-    &["length", "etag", "digest", "checksum", "hash", "md5", "sha1", "sha256", "sha512", "crc32", "crc32c", "crc64"];
+const TELLING_WORDS: &[&str] = &[
+    "length", "range", "etag", "digest", "checksum", "hash", "md5", "sha1", "sha256", "sha512", "crc32", "crc32c",
+    "crc64",
+];
 
 impl Masker {
     /// Returns `head` as it would be for the masked body, which has no content coding. `length` gives the new
