@@ -116,6 +116,11 @@ impl Snapshot {
         }
     }
 
+    /// Keeps few chunks in memory, for a reader that runs beside a recorder and is in no hurry.
+    pub fn save_memory(&mut self) {
+        self.chunk_cache = ContentCache::new(CACHED_CHUNK_BYTES / 16);
+    }
+
     /// Returns a snapshot of the same moment, for another thread.
     pub fn fork(&self) -> Self {
         let mut fork = Self::empty(&self.ledger);

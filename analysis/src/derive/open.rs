@@ -47,12 +47,12 @@ impl Reader {
         reader.skip_past(after).and_then(|()| reader.catch_up()).ok().map(|()| reader)
     }
 
-    /// Brings the index up to date on one thread, for a recorder. `pause` is called whenever the work can wait.
+    /// Brings the index up to date gently, for a recorder. `pause` is called whenever the work can wait.
     pub fn index_gently(root: &Path, pause: impl FnMut() + Send + 'static) -> Result<Self, Error> {
         let ledger = Ledger::open(root)?;
         let index = Index::shared(&ledger, None)?;
         let mut reader = Self::new(ledger, index, Scope::All, new_pass, Box::new(drop))?;
-        reader.may_use_workers = false;
+        reader.is_gentle = true;
         reader.pause = Box::new(pause);
         reader.catch_up().map(|()| reader)
     }

@@ -96,6 +96,9 @@ impl Reader {
                 // Another reader may only have got further than our snapshot.
                 reader.snapshot = Snapshot::take(&reader.ledger)?;
             }
+            if reader.is_gentle {
+                reader.snapshot.save_memory();
+            }
             reader.compare_packs()?;
             state.pass.begin_transaction(reader)?;
             if reader.mark_holds() { Ok(()) } else { Err(Error::Changed) }

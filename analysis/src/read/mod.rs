@@ -91,7 +91,8 @@ pub struct Reader {
     last_pack: Option<PackName>,
     /// The packs whose members the index does not list yet, each with the offset to read from. The next is the last.
     unlocated: Vec<(PackName, u64)>,
-    pub(crate) may_use_workers: bool,
+    /// This reader runs beside a recorder, so it takes no workers and little memory.
+    pub(crate) is_gentle: bool,
     /// This reader works for another, and leaves any trouble with the index to that one.
     is_helper: bool,
     /// Called between two transactions on the index, to give other work a turn.
@@ -169,7 +170,7 @@ impl Reader {
             has_rebuilt: false,
             last_pack: None,
             unlocated: Vec::new(),
-            may_use_workers: !scope.is_partial(),
+            is_gentle: false,
             is_helper: false,
             pause: Box::new(|| std::thread::sleep(Duration::from_millis(3))),
         }

@@ -36,7 +36,7 @@ impl<S: Default + Send> Workers<S> {
     ) -> Result<(), Error> {
         let mut items = items.peekable();
         let first = next_share(&mut items);
-        if !main.may_use_workers || items.peek().is_none() {
+        if main.is_gentle || main.scope.is_partial() || items.peek().is_none() {
             for item in first.into_iter().chain(items.map(|(item, _)| item)) {
                 let result = read(main, &mut self.own, item);
                 apply(main, result)?;
