@@ -56,8 +56,9 @@ impl Endpoint {
     /// Classifies the request for `path`, and its response. The response is `None` if it is certainly a model's answer,
     /// which is all free text.
     pub fn of_exchange(path: &str) -> [Option<Self>; 2] {
-        let endpoint = Self::at(path);
-        let is_models = endpoint == Self::Model && PathResemblance::of(path) == PathResemblance::Exact;
-        [Some(endpoint), (!is_models).then_some(endpoint)]
+        if PathResemblance::of(path) == PathResemblance::Exact {
+            return [Some(Self::Model), None];
+        }
+        [Some(Self::at(path)); 2]
     }
 }

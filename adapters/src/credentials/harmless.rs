@@ -1,12 +1,14 @@
 //! Remembers the lines of heads that needed no masking. A client repeats nearly all of its lines in every request.
 
 use std::{
-    hash::{DefaultHasher, Hasher},
+    hash::BuildHasher,
     sync::{
         OnceLock,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
 };
+
+use foldhash::fast::FixedState;
 
 const SLOTS: usize = 1024;
 const MAX_LINE_BYTES: usize = 200;
@@ -30,9 +32,7 @@ impl std::fmt::Debug for HarmlessLines {
 
 impl HarmlessLines {
     fn slot(&self, line: &[u8]) -> (&Slot, u64) {
-        let mut hasher = DefaultHasher::new();
-        hasher.write(line);
-        let hash = hasher.finish();
+        let hash = FixedState::default().hash_one(line);
         let slots = self.0.get_or_init(|| (0..SLOTS).map(|_| Slot::default()).collect());
         (&slots[hash as usize % SLOTS], hash)
     }

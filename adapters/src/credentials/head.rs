@@ -1,5 +1,7 @@
 //! Credentials in heads and trailers.
 
+use bstr::ByteSlice;
+
 use super::{
     Headers, MASK, MIN_KEY_LEN, Masker, Scope, cookie, is_agents_session, is_listed, is_named, masked, scheme_length,
 };
@@ -44,7 +46,7 @@ impl Masker {
         let mut may_keep_session = None;
         let before = out.len();
         let mut name: &[u8] = b"";
-        for line in fields.split_inclusive(|&byte| byte == b'\n') {
+        for line in fields.lines_with_terminator() {
             let folded = matches!(line, [b' ' | b'\t', ..]);
             let value_start = if folded { 0 } else { memchr::memchr(b':', line).map_or(line.len(), |colon| colon + 1) };
             if !folded {

@@ -1,11 +1,13 @@
 //! Reads the first line and headers of a stored head. The head may be masked, so parsing is lenient.
 
+use bstr::ByteSlice;
+
 #[derive(Clone, Copy, Debug)]
 pub struct Head<'a>(pub &'a [u8]);
 
 impl<'a> Head<'a> {
     fn lines(self) -> impl Iterator<Item = &'a [u8]> {
-        self.0.trim_ascii_start().split(|&byte| byte == b'\n')
+        self.0.trim_ascii_start().lines()
     }
 
     /// Returns a request's target, as written.

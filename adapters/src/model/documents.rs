@@ -7,6 +7,7 @@ use std::{
     io::{self, BufRead, BufReader, Read},
 };
 
+use bstr::ByteSlice;
 use serde::{
     Deserializer,
     de::{DeserializeSeed, SeqAccess, Visitor},
@@ -217,7 +218,7 @@ fn events(input: &mut impl BufRead, limits: &mut ReadLimits, visit: Visit<'_>) -
         let unterminated =
             lines.strip_suffix(b"\n").map_or(&lines[..], |lines| lines.strip_suffix(b"\r").unwrap_or(lines));
         // A lone CR ends a line too.
-        for line in unterminated.split(|&byte| byte == b'\r') {
+        for line in unterminated.split_str("\r") {
             is_error |= line.starts_with(b"error:")
                 || line.strip_prefix(b"event:").is_some_and(|name| name.trim_ascii() == b"error");
             if let Some(value) = line.strip_prefix(b"data:").or(line.strip_prefix(b"error:")) {

@@ -3,6 +3,7 @@
 use std::{net::SocketAddr, sync::Arc};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
+use bstr::ByteSlice;
 use subtle::ConstantTimeEq;
 
 use crate::{
@@ -230,7 +231,7 @@ fn field_value<'a>(line: &'a [u8], name: &str) -> Option<&'a [u8]> {
 }
 
 pub(crate) fn fields<'a>(head: &'a [u8], name: &'a str) -> impl Iterator<Item = &'a [u8]> {
-    head.split(|&byte| byte == b'\n').filter_map(move |line| field_value(line, name))
+    head.lines().filter_map(move |line| field_value(line, name))
 }
 
 /// Splices the edits into the head, so that every other byte stays as it was.
