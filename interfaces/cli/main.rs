@@ -145,7 +145,7 @@ fn dispatch(cli: Cli, sources: Sources) -> exit::Result {
         Command::Check(args) => testing::check::main(&settings()?, &args),
         Command::Replay(args) => testing::replay::main(&settings()?, &args),
         Command::Resend(args) => testing::resend::main(settings()?, &sources, &args),
-        Command::Import(args) => testing::import::main(&settings()?, &sources, &args),
+        Command::Import(args) => testing::import::main(&settings()?, &args),
         Command::Fixture(args) => fixture(&sources, args),
 
         Command::Head(args) => share::head::main(&settings()?, &args),

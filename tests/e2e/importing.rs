@@ -54,7 +54,8 @@ fn a_cassette_replays_without_its_credentials_however_it_was_saved() {
         fs::create_dir_all(home.path("tests/cassettes/test_app")).unwrap();
         fs::write(home.path("tests/cassettes/test_app/test_hi.yaml"), saved).unwrap();
         assert!(home.fails("import tests/cassettes --to rec", 0).contains("wrote 1 recording"));
-        assert!(home.fails("import tests/cassettes --to rec", 0).contains("1 there already"));
+        let by_whole_path = format!("import {} --to rec", home.path("tests/cassettes").display());
+        assert!(home.fails(&by_whole_path, 0).contains("1 there already"));
         let answer =
             replayed(&home, r#"curl -s "$OLLAMA_HOST/api/generate?api_key=x" -d '{"prompt":"hi","model":"m"}'"#);
         assert!(answer.contains("café") && occurrences(&home.path("rec"), "planted") == 0);

@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::Context;
 use tapstone_adapters::{secrets::Scanner, terminal};
-use tapstone_config::{Settings, Sources};
+use tapstone_config::Settings;
 use tapstone_replay::Setup;
 use tapstone_supervisor::console;
 
@@ -31,7 +31,7 @@ pub struct Args {
     secrets: SecretFlags,
 }
 
-pub fn main(settings: &Settings, sources: &Sources, args: &Args) -> Result {
+pub fn main(settings: &Settings, args: &Args) -> Result {
     let mut files = Vec::new();
     for path in &args.files {
         add_files(path, &mut files).with_context(|| format!("cannot read {}", path.display()))?;
@@ -41,7 +41,7 @@ pub fn main(settings: &Settings, sources: &Sources, args: &Args) -> Result {
     }
     let scanner = args.secrets.scanner("", true)?.unwrap_or_default();
     let setup = Setup { mask: settings.mask.clone(), scanner, ..Setup::default() };
-    let imported = tapstone_replay::import(&files, &sources.working_folder, &args.to, setup)?;
+    let imported = tapstone_replay::import(&files, &std::env::current_dir()?, &args.to, setup)?;
 
     for problem in imported.unread.iter().chain(&imported.left_out) {
         console::warn(terminal::inline(&Scanner::default().mask(problem)));
