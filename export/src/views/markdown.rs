@@ -117,7 +117,8 @@ impl MarkdownWriter<'_> {
             .try_for_each(|shown| self.message(shown))?;
         turn.warnings.iter().try_for_each(|warning| self.block("Warning", &warning.message))?;
         if turn.exchange.erased.is_some() {
-            writeln!(self.out, "The content of this call was erased.\n")?;
+            let fate = if turn.exchange.in_store { "is in the store" } else { "was erased" };
+            writeln!(self.out, "The content of this call {fate}.\n")?;
         }
         self.block("Failed", turn.problem.as_deref().unwrap_or_default())
     }

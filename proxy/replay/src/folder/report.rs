@@ -48,13 +48,14 @@ impl Report {
     pub(super) fn add_file(&mut self, slot: &Slot, verdict: Verdict) {
         let path = slot.path.display();
         let replies = &slot.recording.replies;
+        let remark_on = |reply: &Arc<Reply>| Some(format!(" ({})", reply.fault()?));
         let is_dropped = |reply: &&Arc<Reply>| match verdict {
             Verdict::Failed => !replies.contains(reply) && (reply.fault().is_some() || !slot.earlier.is_empty()),
             _ => reply.fault().is_some() && replies.iter().all(|kept| kept.fault().is_none()),
         };
         let dropped = slot.answers().find(is_dropped).filter(|_| !slot.is_refused);
         if let Some(reply) = dropped {
-            let answer = reply.fault().map_or_else(String::new, |fault| format!(" ({fault})"));
+            let answer = remark_on(reply).unwrap_or_default();
             let why = match verdict {
                 Verdict::Failed => "the test or command failed".into(),
                 _ => format!("it would replace a good one. If you mean that, delete {path} first"),
@@ -62,8 +63,7 @@ impl Report {
             self.warn(format!("the new answer{answer} to {} was not kept, since {why}", slot.recording.request.name()));
         }
         if slot.was_written && *replies != slot.earlier {
-            let remark =
-                replies.iter().find_map(|reply| reply.fault()).map_or_else(String::new, |fault| format!(" ({fault})"));
+            let remark = replies.iter().find_map(remark_on).unwrap_or_default();
             self.recorded.push(format!("{path}{remark}"));
         } else if dropped.is_none() && slot.answers().next().is_some() && !slot.is_refused {
             self.unchanged += 1;
