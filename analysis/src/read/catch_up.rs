@@ -111,7 +111,9 @@ impl Reader {
                 return Ok(true);
             }
             let lines = reader.add_lines(&mut state.line_readers)?;
-            state.is_far_behind = lines == LINES_AT_ONCE && reader.derives && reader.scope == Scope::All;
+            // A pulled copy has the content that later lines evict, so nothing would show that those lines are to come.
+            let may_derive = reader.derives && reader.scope == Scope::All && !reader.ledger.is_pulled();
+            state.is_far_behind = lines == LINES_AT_ONCE && may_derive;
             if lines > 0 {
                 return Ok(true);
             }
