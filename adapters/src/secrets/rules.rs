@@ -101,20 +101,7 @@ impl Rule {
 
 /// Returns whether a password is one that manuals and images ship with.
 fn is_stock(password: &[u8]) -> bool {
-    const MARKS: &[&str] = &[
-        "password",
-        "passwd",
-        "secret",
-        "changeme",
-        "postgres",
-        "***",
-        "your",
-        "redacted",
-        "required",
-        "optional",
-        "placeholder",
-        "undefined",
-    ];
+    const MARKS: [&str; 6] = ["password", "passwd", "secret", "changeme", "postgres", "***"];
     let lower = String::from_utf8_lossy(password).to_ascii_lowercase();
     MARKS.iter().any(|mark| lower.contains(mark)) && !is_random(password)
 }
@@ -202,6 +189,8 @@ fn generated_value(text: &[u8], sign: usize) -> Option<Range<usize>> {
 /// Returns the value of an assignment such as `DB_PASSWORD=…`. People choose such passwords, so it may be any word.
 fn password_in_variable(text: &[u8], sign: usize) -> Option<Range<usize>> {
     const MIN_LEN: usize = 6;
+    const DESCRIPTIONS: [&str; 7] =
+        ["string", "required", "optional", "redacted", "hidden", "undefined", "placeholder"];
     if text[sign] != b'=' {
         return None;
     }
@@ -214,10 +203,14 @@ fn password_in_variable(text: &[u8], sign: usize) -> Option<Range<usize>> {
     let is_of_value = |byte: &&u8| byte.is_ascii_graphic() && !b"\"'`\\".contains(byte);
     let place = start..start + text[start..].iter().take(MAX_LEN_AFTER_NAME).take_while(is_of_value).count();
     let value = &text[place.clone()];
-    let is_code = value.first().is_some_and(|first| b"$%/".contains(first))
+    let is_code = value.first().is_some_and(|first| b"$%/=".contains(first))
         || value.iter().any(|byte| b"([{<".contains(byte))
-        || (value.contains(&b'_') && value.iter().all(|byte| is_of_name(&byte)));
-    (value.len() >= MIN_LEN && !is_code && !is_stock(value) && !is_placeholder(value)).then_some(place)
+        || (value.iter().all(|byte| is_of_name(&byte)) && classify(value) >= Sensitivity::Mention);
+    let word = &value[..value.iter().rposition(|byte| !b",;:)".contains(byte)).map_or(0, |last| last + 1)];
+    let is_description = word.get(..4).is_some_and(|start| start.eq_ignore_ascii_case(b"your"))
+        || DESCRIPTIONS.iter().any(|known| word.eq_ignore_ascii_case(known.as_bytes()));
+    (word.len() >= MIN_LEN && !is_code && !is_description && !is_stock(value) && !is_placeholder(value))
+        .then_some(place)
 }
 
 #[cfg(test)]
@@ -231,21 +224,15 @@ mod tests {
             by_name(text.as_bytes(), |_, place| values.push(text[place].to_owned()));
             values
         };
-        for password in ["blue-horse-staple", "Summer2026!", "sunflower", "hunter2", "Xk3j9fLq2Zp!a"] {
+        for password in
+            ["blue-horse-staple", "Summer2026!", "sunflower", "hunter2", "Xk3j9fLq2Zp!a", "SUMMER_2026", "4yourEyes!"]
+        {
             for text in [format!("A=1\nDB_PASSWORD={password}\n"), format!("export SMTP_PASS='{password}'")] {
                 assert_eq!(found(&text), [password]);
             }
         }
-        for value in [
-            "${DB_PASSWORD}",
-            "changeme-1",
-            "<your password>",
-            "/run/keys/db",
-            "getenv(1,2)",
-            "None",
-            "DB_PW_1",
-            "required",
-        ] {
+        let code = ["${DB_PASSWORD}", "/run/keys/db", "getenv(1,2)", "None),", "false;", "=given:", "DB_TOKEN"];
+        for value in code.into_iter().chain(["changeme-1", "<your password>", "required", "string"]) {
             assert!(found(&format!("DB_PASSWORD={value}")).is_empty(), "{value}");
         }
     }
