@@ -300,8 +300,7 @@ def test_a_misspelt_setting_stops_the_suite_before_it_calls_a_model(counting):
     counting.write("pytest.ini", "[pytest]\ntapstone_recording = rec\n")
     counting.write("test_it.py", "from client import ask\ndef test_it():\n    ask('Hi')\n")
     stopped = counting.pytest(code=4)
-    assert "only setting is tapstone_recordings" in stopped.stdout + stopped.stderr
-    assert "1 passed" not in stopped.stdout and "1 failed" not in stopped.stdout
+    assert "only setting is tapstone_recordings" in stopped and "1 passed" not in stopped and "1 failed" not in stopped
 
 
 def test_workers_agree_on_what_they_share_also_when_recording_again(counting):
