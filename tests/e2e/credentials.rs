@@ -36,7 +36,7 @@ fn nothing_that_is_stored_tells_the_length_or_a_hash_of_a_masked_value() {
         let answers = [
             message(&described, &body),
             message(&format!("{JSON}Content-Encoding: gzip\r\n"), gzip(&body)),
-            format!("{JSON}Transfer-Encoding: chunked\r\n\r\n{chunks}0\r\n\r\n").into(),
+            format!("{JSON}Transfer-Encoding: chunked\r\n\r\n{chunks}0\r\nDigest: {}\r\n\r\n", hash(&body)).into(),
         ];
         let home = Home::new();
         let ids = home.play("", &answers.map(|answer| Script::of(post("/login", &body), answer)));
@@ -47,7 +47,7 @@ fn nothing_that_is_stored_tells_the_length_or_a_hash_of_a_masked_value() {
     assert_eq!(short, stored("a much longer one than the other"));
     let body = r#"{"password":"***","user":"ann"}"#;
     assert!(short[1][1].ends_with(&format!("identity\r\nContent-Length: {}\r\n\r\n{body}", body.len())), "{short:?}");
-    assert!(short[2][1].ends_with(&format!("\r\n\r\n{}0\r\n\r\n", chunk(body))), "{short:?}");
+    assert!(short[2][1].ends_with(&format!("\r\n\r\n{}0\r\nDigest: ***\r\n\r\n", chunk(body))), "{short:?}");
 }
 
 #[test]

@@ -145,14 +145,15 @@ fn a_slow_upload_is_kept_as_it_goes_without_its_credentials() {
 #[test]
 fn no_piece_keeps_what_the_whole_message_would_not() {
     for (path, body) in [
-        ("/private", "SECRET words"),
-        ("/oauth/token", "SECRET words"),
-        ("/any", r#"{"pwd": "SECRET", "#),
-        ("/any", r#"{"a": "SECRET"#),
+        ("/private", chunk("SECRET words")),
+        ("/oauth/token", chunk("SECRET words")),
+        ("/any", chunk(r#"{"pwd": "SECRET", "#)),
+        ("/any", chunk(r#"{"a": "SECRET"#)),
+        ("/any", "2a\r\n{\"a\": \"SECRET\", ".into()),
     ] {
         let home = Home::new();
         let mut live = Live::asked(&home, "--digest-only /private", post(path, ""));
-        live.answer(IN_CHUNKS.to_owned() + &chunk(body));
+        live.answer(IN_CHUNKS.to_owned() + &body);
         // Pieces are written in the order in which they are due, so this later one shows that the time has passed.
         let later = "PUT /later HTTP/1.1\r\nHost: localhost\r\nContent-Length: 99\r\n\r\nso far";
         let mut other = live.serve.connect();

@@ -22,8 +22,8 @@ impl Masker {
         })
     }
 
-    /// Returns `head` for a body that has not ended, and so may yet turn out to hold a credential.
-    pub fn head_for_open_body(&self, head: &[u8]) -> Vec<u8> {
+    /// Masks every length and hash of the body in a head or in trailers.
+    pub fn without_description(&self, head: &[u8]) -> Vec<u8> {
         self.replace_values(head, |name, _| describes_body(name).then(|| MASK.into()))
     }
 

@@ -98,7 +98,13 @@ pub fn rebuild(head: &[u8], body: &mut dyn Read, framing: Option<impl BufRead>, 
 
 /// Rewrites `framing` for a body that masking has made `body_len` bytes long. All of the body comes with its last read,
 /// since the sizes of its parts would tell how long the masked values were.
-pub fn refit(framing: impl BufRead, old_len: u64, body_len: u64, mut write: impl FnMut(&[u8])) -> io::Result<()> {
+pub fn refit(
+    framing: impl BufRead,
+    old_len: u64,
+    body_len: u64,
+    mask_trailers: impl Fn(&[u8]) -> Vec<u8>,
+    mut write: impl FnMut(&[u8]),
+) -> io::Result<()> {
     let mut old_end = 0;
     let mut has_head = false;
     let mut is_chunked = false;
@@ -114,7 +120,7 @@ pub fn refit(framing: impl BufRead, old_len: u64, body_len: u64, mut write: impl
                     line.head();
                 }
                 Piece::Literal(_) if has_head && old_end < old_len => is_chunked = true,
-                Piece::Literal(text) => line.literal(&text.chars().map(|ch| ch as u8).collect::<Vec<_>>()),
+                Piece::Literal(text) => line.literal(&mask_trailers(&Vec::from_iter(text.chars().map(|ch| ch as u8)))),
                 Piece::Body(count) => {
                     old_end += count;
                     if count > 0 && old_end == old_len {

@@ -262,7 +262,9 @@ impl<'a> OpenExchange<'a> {
                 Some(Masking::Failed) => body = body.into_digest(Omitted::Credentials),
                 Some(Masking::Masked(bytes)) => {
                     let [old_len, new_len] = [body.artifact.len, bytes.len() as u64];
-                    framing = message.needs_framing.then(|| refitted(self.memory, &message.framing, old_len, new_len));
+                    framing = message
+                        .needs_framing
+                        .then(|| refitted(self.memory, self.masker, &message.framing, old_len, new_len));
                     // The length of a body that was cut is masked instead.
                     let length = |declared: u64| (declared == old_len).then_some(new_len);
                     fitted_head = Some(head.changed(|head| self.masker.head_for_masked_body(head, length)));

@@ -44,6 +44,8 @@ pub(crate) struct OpenMessage<'a> {
     /// The response to an HTTP/1 request is in HTTP/2 too, if the request asked for that upgrade.
     is_http2: bool,
     declares_length: bool,
+    /// The size of a chunk has arrived, and not all of its bytes.
+    is_within_chunk: bool,
     unparsed: u64,
     /// When the first byte arrived. This time and the next two are in microseconds after the exchange began.
     pub first_byte: Option<u64>,
@@ -66,6 +68,7 @@ impl<'a> OpenMessage<'a> {
             masked,
             is_http2,
             declares_length: false,
+            is_within_chunk: false,
             unparsed: 0,
             first_byte: None,
             first_body: None,
@@ -107,6 +110,7 @@ impl<'a> OpenMessage<'a> {
                     }
                     Part::Interim | Part::Framing | Part::Trailers => {
                         line.literal(bytes);
+                        self.is_within_chunk = part == Part::Framing && !bytes.trim_ascii().is_empty();
                         self.needs_framing = true;
                     }
                     Part::Unparsed => self.unparsed += length as u64,
@@ -132,7 +136,8 @@ impl<'a> OpenMessage<'a> {
     pub fn may_hold_credentials(&mut self, masker: &Masker, endpoint: Endpoint) -> bool {
         let [written, _] = self.in_pieces.filter(|_| self.codings.is_empty()).unwrap_or_default();
         let from = written.saturating_sub(OVERLAP as u64);
-        if self.body.count() - from > MAX_PIECE || self.is_a_sized_file() {
+        // A chunk's size would tell the length of a credential in the rest of it.
+        if self.body.count() - from > MAX_PIECE || self.is_a_sized_file() || self.is_within_chunk {
             return true;
         }
         let look = || {
@@ -160,9 +165,10 @@ impl<'a> OpenMessage<'a> {
             return None;
         }
         let head = self.head.as_ref()?;
+        // The rest of the body may yet hold a credential.
         let mut is_head_masked = false;
         let masked = |head: &[u8]| {
-            let masked = masker.map_or_else(|| head.into(), |masker| masker.head_for_open_body(head));
+            let masked = masker.map_or_else(|| head.into(), |masker| masker.without_description(head));
             is_head_masked = masked != head;
             masked
         };
@@ -182,11 +188,14 @@ impl<'a> OpenMessage<'a> {
 /// Returns the framing for a body that masking changed from `old_len` to `new_len` bytes, or `None` if the disk fails.
 pub(crate) fn refitted(
     memory: &BodyMemory<'_>,
+    masker: &Masker,
     framing: &Collector<'_>,
     old_len: u64,
     new_len: u64,
 ) -> Option<Collected> {
     let mut refitted = Collector::new(memory);
-    framing::refit(BufReader::new(framing.read_from(0)), old_len, new_len, |line| refitted.push(line)).ok()?;
+    let mask_trailers = |trailers: &[u8]| masker.without_description(trailers);
+    framing::refit(BufReader::new(framing.read_from(0)), old_len, new_len, mask_trailers, |line| refitted.push(line))
+        .ok()?;
     Some(refitted.finish())
 }
