@@ -193,8 +193,10 @@ def test_back_and_escape_return_to_the_same_place(stage, page):
     url = stage.view()
     for place in [f"conversations?open={first}", f"compare?a={first}&b={second}"]:
         go(page, f"{url}#{place}")
-        expect(page.locator("#pane [aria-busy]")).to_have_count(0)
         link = page.locator("a:text-is('Turn 20')").first
+        # Nothing is busy before the first drawing either.
+        expect(link).to_be_attached()
+        expect(page.locator("#pane [aria-busy]")).to_have_count(0)
         link.evaluate("it => it.scrollIntoView({ block: 'center' })")
         scroll_pane(page, page.evaluate(PANE_TOP) + 37)
         top = top_of(link)
