@@ -77,6 +77,8 @@ function notePosition() {
 
 /** Keeps the address at a turn that is in view, so that loading the page again shows the same. */
 function noteTurn() {
+  // The reader may have moved to a screen that is still loading, and so is not yet where they left it.
+  if (!state.place.isSettled) return;
   const chosen = chosenTurn();
   const first = chosen && isInView(chosen) ? null : allIn(pane, ".turns > .turn").find(isInView);
   if (!first) return;
