@@ -207,7 +207,8 @@ fn password_in_variable(text: &[u8], sign: usize) -> Option<Range<usize>> {
         || value.iter().any(|byte| b"([{<".contains(byte))
         || (value.iter().all(|byte| is_of_name(&byte)) && classify(value) >= Sensitivity::Mention);
     let word = &value[..value.iter().rposition(|byte| !b",;:)".contains(byte)).map_or(0, |last| last + 1)];
-    let is_description = word.get(..4).is_some_and(|start| start.eq_ignore_ascii_case(b"your"))
+    let is_words = word.iter().all(|byte| byte.is_ascii_alphabetic() || b"_-".contains(byte));
+    let is_description = (is_words && word.get(..4).is_some_and(|start| start.eq_ignore_ascii_case(b"your")))
         || DESCRIPTIONS.iter().any(|known| word.eq_ignore_ascii_case(known.as_bytes()));
     (word.len() >= MIN_LEN && !is_code && !is_description && !is_stock(value) && !is_placeholder(value))
         .then_some(place)
@@ -224,9 +225,16 @@ mod tests {
             by_name(text.as_bytes(), |_, place| values.push(text[place].to_owned()));
             values
         };
-        for password in
-            ["blue-horse-staple", "Summer2026!", "sunflower", "hunter2", "Xk3j9fLq2Zp!a", "SUMMER_2026", "4yourEyes!"]
-        {
+        for password in [
+            "blue-horse-staple",
+            "Summer2026!",
+            "sunflower",
+            "hunter2",
+            "Xk3j9fLq2Zp!a",
+            "SUMMER_2026",
+            "4yourEyes!",
+            "YourEyes4!",
+        ] {
             for text in [format!("A=1\nDB_PASSWORD={password}\n"), format!("export SMTP_PASS='{password}'")] {
                 assert_eq!(found(&text), [password]);
             }
